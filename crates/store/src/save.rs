@@ -32,7 +32,7 @@ pub fn save(dir: &Path, kind: &str, files: &[(String, Vec<u8>)]) -> Result<(), S
             return Err(StoreError::Occupied(dir.join(name)));
         }
     }
-    commit(dir, &manifest, files).inspect_err(|_| {
+    commit(dir, &manifest, files, earlier.is_some()).inspect_err(|_| {
         // Frees the space; failing that, the next save does.
         let _ = fs::remove_dir_all(dir.join(PARTIAL));
     })?;
@@ -69,7 +69,7 @@ fn lock(dir: &Path) -> Result<File, StoreError> {
 }
 
 /// Writes everything aside, and makes it count with one rename.
-fn commit(dir: &Path, manifest: &Manifest, files: &[(String, Vec<u8>)]) -> Result<(), StoreError> {
+fn commit(dir: &Path, manifest: &Manifest, files: &[(String, Vec<u8>)], replaces: bool) -> Result<(), StoreError> {
     let partial = dir.join(PARTIAL);
     if partial.exists() {
         fs::remove_dir_all(&partial).map_err(StoreError::io("remove", &partial))?;
@@ -77,16 +77,16 @@ fn commit(dir: &Path, manifest: &Manifest, files: &[(String, Vec<u8>)]) -> Resul
     fs::create_dir(&partial).map_err(StoreError::io("write in", dir))?;
     let listing = serde_json::to_vec_pretty(manifest).map_err(|error| StoreError::io("write in", dir)(error.into()))?;
     for (name, bytes) in files.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([(MANIFEST, &listing)]) {
-        write_durably(&partial.join(name), bytes).map_err(StoreError::io("write", &dir.join(name)))?;
+        write(&partial.join(name), bytes, replaces).map_err(StoreError::io("write", &dir.join(name)))?;
     }
     fs::rename(&partial, dir.join(COMMITTED)).map_err(StoreError::io("write in", dir))
 }
 
-fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn write(path: &Path, bytes: &[u8], replaces: bool) -> io::Result<()> {
     let mut file = File::create_new(path)?;
     file.write_all(bytes)?;
-    // Network drives report a full disk only here.
-    file.sync_data()
+    // Waiting for the disk can take longer than a small solve, so it is done only where a result is at stake.
+    if replaces { file.sync_data() } else { Ok(()) }
 }
 
 /// Finishes a committed save, if there is one. It can be interrupted and repeated at any step.

@@ -2,8 +2,8 @@
 
 use crate::error::{list, quote};
 use crate::layout::{Layout, Row, is_value, starts_comment};
-use crate::number::{evident_mark, fits};
-use crate::{Cells, DecimalMark, MAX_CELLS, Table, TableError};
+use crate::number::is_missing;
+use crate::{Cells, MAX_CELLS, Table, TableError, marks};
 
 /// How the cells were told apart, which bears on short rows and on decimal marks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,10 +133,7 @@ impl Assembler {
             }
         }
         name_columns(&mut table);
-        // A sheet's numbers come with points whatever its language, so they say nothing about commas in its text.
-        if source != Source::Sheet && table.columns.iter().any(|cells| cells.contains(',')) {
-            settle_marks(&mut table, source);
-        }
+        marks::settle(&mut table, source);
         Ok(table)
     }
 
@@ -152,8 +149,9 @@ impl Assembler {
             let is_remark = std::ptr::eq(first, &table.columns[0])
                 && table.columns.len() > 1
                 && filled.next().is_none()
+                && !label.starts_with(|c: char| c.is_ascii_digit())
                 && !is_value(first.get(row))
-                && !crate::number::is_missing(first.get(row));
+                && !is_missing(first.get(row));
             matches!(label.as_str(), "total" | "totals" | "grand total" | "sum" | "```")
                 || (among_values && (is_remark || matches!(label.as_str(), "mean" | "average")))
         };
@@ -174,31 +172,6 @@ fn name_columns(table: &mut Table) {
         };
         table.headings.push(heading);
         table.columns.push(cells);
-    }
-}
-
-/// Gives each column the decimal mark that its own cells show, or else the one that the rest of the file shows.
-fn settle_marks(table: &mut Table, source: Source) {
-    let evident: Vec<_> = table.columns.iter().map(|cells| cells.iter().find_map(evident_mark)).collect();
-    let common = match (evident.contains(&Some(DecimalMark::Point)), evident.contains(&Some(DecimalMark::Comma))) {
-        (true, false) => DecimalMark::Point,
-        (false, true) => DecimalMark::Comma,
-        _ => DecimalMark::Unsettled,
-    };
-    let semicolons = source == Source::Separator(b';') && evident.iter().all(Option::is_none);
-    for ((cells, heading), own) in table.columns.iter_mut().zip(&table.headings).zip(&evident) {
-        let by_custom = semicolons && !cells.contains('.');
-        cells.mark = own.unwrap_or(if by_custom { DecimalMark::Comma } else { common });
-        let (sign, meaning) = match cells.mark {
-            DecimalMark::Comma if by_custom => (',', "decimals"),
-            DecimalMark::Comma => ('.', "thousands"),
-            DecimalMark::Point => (',', "thousands"),
-            DecimalMark::Unsettled => continue,
-        };
-        if let Some(cell) = cells.iter().find(|cell| cell.contains(sign) && fits(cell, cells.mark)) {
-            let (cell, heading) = (quote(cell), quote(heading));
-            table.notes.push(format!("took \"{sign}\" to mark {meaning} in column {heading}, as in {cell}"));
-        }
     }
 }
 

@@ -1,8 +1,11 @@
 //! The cells of one column, packed into one string.
 
-use serde::{Deserialize, Serialize, Serializer};
+use std::borrow::Cow;
 
-use crate::number::write_shortest;
+use serde::{Deserialize, Serialize, Serializer};
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use crate::number::{fits_either, is_missing, write_shortest};
 use crate::{Column, DecimalMark};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -80,6 +83,12 @@ impl Cells {
         self.cells.text.contains(character)
     }
 
+    /// Judges by the first thousand filled cells.
+    pub fn is_mostly_numeric(&self) -> bool {
+        let filled = self.iter().filter(|cell| !is_missing(cell)).take(1000);
+        2 * filled.clone().filter(|cell| fits_either(cell)).count() > filled.count()
+    }
+
     /// Cuts the column, or pads it with empty cells.
     pub fn resize(&mut self, rows: usize) {
         let Packed { text, ends } = &mut self.cells;
@@ -101,6 +110,11 @@ impl From<Column> for Cells {
             }
         }
     }
+}
+
+/// Joins accents to their letters, so that text which looks the same compares equal.
+pub(crate) fn composed(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect() }
 }
 
 /// Strips spaces, and the invisible padding that fixed-width exports and web pages leave.

@@ -6,7 +6,7 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::Encoding;
 
 use crate::assemble::{Assembler, Source, name_lines};
-use crate::cells::trim;
+use crate::cells::{composed, trim};
 use crate::layout::{Layout, Row, TOP_ROWS};
 use crate::{Table, TableError};
 
@@ -29,6 +29,7 @@ pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Table, TableError> {
     if text.contains('\r') {
         text = text.replace('\r', "\n").into();
     }
+    let text = composed(&text);
     let (text, declared) = declared_separator(&text);
     let (splitter, top) = choose_splitter(text, declared);
     let mut assembler = Assembler::new(name, &top, splitter.source(), notes)?;
@@ -57,7 +58,8 @@ fn decode(bytes: &[u8]) -> (Cow<'_, str>, &'static Encoding) {
     let sample = &bytes[..bytes.len().min(Encoding::ascii_valid_up_to(bytes) + (1 << 16))];
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(sample, sample.len() == bytes.len());
-    let (text, encoding, _) = detector.guess(None, Utf8Detection::Allow).decode(bytes);
+    // A few signs such as µ and ³ say little, so a Western domain as the hint tips the balance to Windows-1252.
+    let (text, encoding, _) = detector.guess(Some(b"de"), Utf8Detection::Allow).decode(bytes);
     (text, encoding)
 }
 
@@ -132,17 +134,12 @@ impl Splitter {
         let layout = Layout::find(rows, self.source() == Source::Spaces)?;
         let data = || rows[layout.first_data_row..].iter().filter(|row| !(layout.has_comments && row.is_comment()));
         let width = layout.headings.len();
-        let (values, filled) =
-            data().fold((0, 0), |(values, filled), row| (values + row.values, filled + row.filled()));
-        let matched = 2 * data().filter(|row| row.cells.len() == width).count() > data().count();
-        let splits = values > 0 || data().any(|row| row.cells.len() > 1);
-        let whole_lines = data().all(|row| row.cells.len() == 1) && !self.ends_cells(rows, &layout);
-        (width > 1 && splits && !whole_lines).then_some((matched, values as f64 / filled.max(1) as f64))
-    }
-
-    /// Whether rows with a single cell can have empty ones after it, which spaces cannot show.
-    fn ends_cells(self, rows: &[Row], layout: &Layout) -> bool {
-        matches!(self, Splitter::Separator(_)) && !rows[layout.heading_row].is_comment()
+        let (values, filled) = rows.iter().fold((0, 0), |sum, row| (sum.0 + row.values, sum.1 + row.filled()));
+        // Only separators can show that the last cells of a row are empty.
+        let may_be_short = matches!(self, Splitter::Separator(_)) && !rows[layout.heading_row].is_comment();
+        let fitting = data().filter(|row| row.cells.len() == width || (may_be_short && row.cells.len() < width));
+        let splits = data().any(|row| row.cells.len() > 1 || (may_be_short && row.values > 0));
+        (width > 1 && splits).then(|| (2 * fitting.count() > data().count(), values as f64 / filled as f64))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Finding the headings among the titles, comments, export details and units at the top of a file.
 
-use crate::number::{fits, is_missing};
+use crate::dates;
+use crate::number::{fits_either, is_missing};
 use crate::units::are_units;
-use crate::{DecimalMark, dates};
 
 /// The headings must lie within this many filled rows of the top.
 pub(crate) const TOP_ROWS: usize = 500;
@@ -49,7 +49,7 @@ impl Row {
 }
 
 pub(crate) fn is_value(cell: &str) -> bool {
-    fits(cell, DecimalMark::Point) || fits(cell, DecimalMark::Comma) || dates::is_date_or_time(cell)
+    fits_either(cell) || dates::is_date_or_time(cell)
 }
 
 pub(crate) fn starts_comment(cell: &str) -> bool {
@@ -100,7 +100,7 @@ impl Top<'_> {
     }
 
     fn is_data(&self, row: &Row) -> bool {
-        !self.is_comment(row) && (row.values > 0 || row.cells.iter().all(|cell| is_missing(cell)))
+        !self.is_comment(row) && !is_rule(row) && (row.values > 0 || row.cells.iter().all(|cell| is_missing(cell)))
     }
 
     fn width(&self, row: usize) -> usize {
@@ -123,8 +123,9 @@ impl Top<'_> {
                 let spans = width >= rows[end].cells.len();
                 let only_comments = rows[start..end].iter().all(|row| self.is_comment(row));
                 let headed = chosen.is_some_and(|(start, end)| self.could_head(start, end));
-                let had_numbers = above().any(Row::starts_with_value);
-                let new_start = !headed || wider || (!had_numbers && (after_gap || rows[end].starts_with_value()));
+                let repeats = rows[..start].iter().any(|row| row.cells == rows[end - 1].cells);
+                let is_table = repeats || above().any(Row::starts_with_value) || above().count() > rows.len() - end;
+                let new_start = !headed || wider || (!is_table && (after_gap || rows[end].starts_with_value()));
                 if start == 0 || (details && spans && new_start && !(only_comments && headed)) {
                     chosen = Some((start, end));
                 }
@@ -155,7 +156,13 @@ impl Top<'_> {
             let named = rows[row].headings(self.aligned).iter().filter(|cell| !cell.is_empty()).count();
             let fits_exactly = (self.aligned || rows[row].is_comment()) && self.width(row) == needed;
             let unnamed_index = usize::from(rows[row].cells[0].is_empty());
-            (!is_units(row), (named + unnamed_index).min(needed), !rows[row].is_comment(), fits_exactly, row)
+            (
+                !is_units(row) && !is_rule(&rows[row]),
+                (named + unnamed_index).min(needed),
+                !rows[row].is_comment(),
+                fits_exactly,
+                row,
+            )
         };
         let mut heading = (start..end).max_by_key(rank).unwrap_or(start);
         // Under a column of labels, a row such as `A, dry` is data with a slip, and must not become the headings.
@@ -191,7 +198,7 @@ impl Top<'_> {
     }
 }
 
-/// A line drawn under the headings.
+/// A line drawn under the headings, or dashes for units.
 fn is_rule(row: &Row) -> bool {
     row.cells.iter().all(|cell| cell.chars().all(|c| matches!(c, '-' | '=' | ':' | '_')))
 }

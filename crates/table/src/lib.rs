@@ -10,6 +10,7 @@ mod delimited;
 mod error;
 mod layout;
 mod lookup;
+mod marks;
 mod number;
 mod spreadsheet;
 mod units;
@@ -94,7 +95,7 @@ impl TryFrom<Unchecked> for Table {
 }
 
 impl Table {
-    /// Reads delimited text or a spreadsheet. Without `sheet`, the first sheet that holds anything is read.
+    /// Reads delimited text or a spreadsheet. Without `sheet`, the first sheet that holds values is read.
     pub fn read(path: &Path, sheet: Option<&str>) -> Result<Table, TableError> {
         let name = path.display().to_string();
         let unreadable = |cause| TableError::new(&name, format!("cannot read the file: {cause}; check its path"));

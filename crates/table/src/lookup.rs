@@ -1,5 +1,6 @@
 //! Finding a column by its heading.
 
+use crate::cells::composed;
 use crate::error::{list, quote};
 use crate::{Table, TableError};
 
@@ -9,7 +10,7 @@ impl Table {
     pub fn find(&self, name: &str, others: &[&str]) -> Result<Option<usize>, TableError> {
         let name = name.trim();
         let folded = name.to_lowercase();
-        let mut found = self.columns_where(|heading| heading == name);
+        let mut found = self.columns_where(|heading| composed(heading) == composed(name));
         if found.is_empty() && !others.iter().any(|other| other.trim() != name && other.to_lowercase() == folded) {
             found = self.columns_where(|heading| heading.to_lowercase() == folded);
         }

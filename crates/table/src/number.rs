@@ -8,15 +8,23 @@ use crate::Reading;
 
 /// What separates the whole part of a column's numbers from the fraction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum DecimalMark {
     /// `1,234.5`
     Point,
     /// `1.234,5`
     Comma,
+    /// `1234,5`; a point is refused.
+    CommaAlone,
     /// Nothing says what a comma would mean: a point is decimal, and a comma is refused.
     #[default]
     Unsettled,
+}
+
+impl DecimalMark {
+    pub fn is_comma(self) -> bool {
+        matches!(self, DecimalMark::Comma | DecimalMark::CommaAlone)
+    }
 }
 
 /// Whether a cell says that there is no value. `Na` is sodium, so case matters.
@@ -43,6 +51,11 @@ pub(crate) fn fits(cell: &str, mark: DecimalMark) -> bool {
     !matches!(reading(cell, mark), None | Some(Reading::Missing))
 }
 
+/// Whether a cell holds a number or a limit under either mark.
+pub(crate) fn fits_either(cell: &str) -> bool {
+    fits(cell, DecimalMark::Point) || fits(cell, DecimalMark::Comma)
+}
+
 /// The mark that a cell must have, if only one makes it a number.
 pub(crate) fn evident_mark(cell: &str) -> Option<DecimalMark> {
     if !cell.contains(['.', ',']) {
@@ -57,7 +70,7 @@ pub(crate) fn evident_mark(cell: &str) -> Option<DecimalMark> {
 
 /// Reads a finite number.
 pub(crate) fn number(cell: &str, mark: DecimalMark) -> Option<f64> {
-    let plain = if mark == DecimalMark::Comma && cell.contains('.') { None } else { cell.parse().ok() };
+    let plain = if mark.is_comma() && cell.contains('.') { None } else { cell.parse().ok() };
     plain.or_else(|| respell(cell, mark)?.parse().ok()).filter(|value: &f64| value.is_finite())
 }
 
@@ -66,6 +79,7 @@ fn respell(cell: &str, mark: DecimalMark) -> Option<String> {
     let (decimal, thousands) = match mark {
         DecimalMark::Point => ('.', ','),
         DecimalMark::Comma => (',', '.'),
+        DecimalMark::CommaAlone => (',', ' '),
         DecimalMark::Unsettled => ('.', ' '),
     };
     let mut plain = String::with_capacity(cell.len());

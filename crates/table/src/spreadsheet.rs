@@ -5,9 +5,9 @@ use std::io::Cursor;
 use calamine::{Data, Range, Reader};
 
 use crate::assemble::{Assembler, Source};
-use crate::cells::trim;
+use crate::cells::{composed, trim};
 use crate::error::{list, quote};
-use crate::layout::{Row, TOP_ROWS};
+use crate::layout::{Row, TOP_ROWS, is_value};
 use crate::number::write_shortest;
 use crate::{Table, TableError};
 
@@ -30,7 +30,10 @@ pub(crate) fn parse(name: &str, bytes: &[u8], sheet: Option<&str>) -> Result<Tab
 
 fn read_sheet(name: &str, bytes: &[u8], wanted: Option<&str>) -> Result<(Range<Data>, Vec<String>), TableError> {
     let unreadable = |cause: calamine::Error| {
-        TableError::new(name, format!("cannot read the spreadsheet ({cause}); save it again as xlsx or CSV"))
+        TableError::new(
+            name,
+            format!("cannot read the spreadsheet ({cause}); copy the table alone to a new xlsx or CSV file"),
+        )
     };
     let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(unreadable)?;
     let sheets = workbook.sheet_names();
@@ -43,14 +46,20 @@ fn read_sheet(name: &str, bytes: &[u8], wanted: Option<&str>) -> Result<(Range<D
         };
         return Ok((workbook.worksheet_range(sheet).map_err(unreadable)?, Vec::new()));
     }
+    // A cover sheet holds a few words or a date, where a table has several values.
+    let mut chosen = None;
     for sheet in &sheets {
         let range = workbook.worksheet_range(sheet).map_err(unreadable)?;
-        if !range.is_empty() {
+        let has_values = range.used_cells().filter(|(_, _, cell)| is_value(&spell(cell))).nth(1).is_some();
+        if has_values || (chosen.is_none() && !range.is_empty()) {
             let note = format!("read sheet {} of {listed}; `sheet` picks another", quote(sheet));
-            return Ok((range, (sheets.len() > 1).then_some(note).into_iter().collect()));
+            chosen = Some((range, Vec::from_iter((sheets.len() > 1).then_some(note))));
+        }
+        if has_values {
+            break;
         }
     }
-    Ok((Range::empty(), Vec::new()))
+    Ok(chosen.unwrap_or_default())
 }
 
 fn spell(cell: &Data) -> String {
@@ -67,6 +76,6 @@ fn spell(cell: &Data) -> String {
                 format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
             }
         }
-        other => trim(&other.to_string()).to_owned(),
+        other => composed(trim(&other.to_string())).into_owned(),
     }
 }

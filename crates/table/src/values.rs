@@ -2,7 +2,7 @@
 
 use crate::dates::{self, Order};
 use crate::error::quote;
-use crate::number::{self, fits, is_missing};
+use crate::number::{self, fits};
 use crate::{DecimalMark, Reading, Table, TableError};
 
 impl Table {
@@ -31,9 +31,7 @@ impl Table {
 
     /// Whether most filled cells are numbers. Such a column is more likely numbers with a slip than labels.
     pub fn is_mostly_numeric(&self, column: usize) -> bool {
-        let filled = self.columns[column].iter().filter(|cell| !is_missing(cell));
-        let numeric = filled.clone().filter(|cell| fits(cell, DecimalMark::Point) || fits(cell, DecimalMark::Comma));
-        2 * numeric.count() > filled.count()
+        self.columns[column].is_mostly_numeric()
     }
 
     /// The column as seconds since 1970-01-01T00:00, with NaN for missing values. Times count as UTC unless they
@@ -93,9 +91,11 @@ impl Table {
 
 fn why_no_number(cell: &str, mark: DecimalMark) -> &'static str {
     let (with_point, with_comma) = (fits(cell, DecimalMark::Point), fits(cell, DecimalMark::Comma));
-    if with_point && with_comma {
+    if with_point && with_comma && !mark.is_comma() {
         "is ambiguous, as its comma could mark decimals or thousands; write it with a decimal point and no commas"
-    } else if with_point && mark == DecimalMark::Comma {
+    } else if with_point && with_comma {
+        "is ambiguous among decimal commas, as its point could mark thousands; use one mark throughout, for decimals"
+    } else if with_point && mark.is_comma() {
         "has a decimal point where other numbers have decimal commas; use one mark throughout"
     } else if with_point || with_comma {
         "has a comma where decimal points are expected; write it with a decimal point and no commas"

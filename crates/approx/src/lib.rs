@@ -1,0 +1,9 @@
+//! Function approximators: networks with their kernels, and Gaussian processes. Nothing here knows an equation.
+
+pub mod dense;
+pub mod gauss_newton;
+pub mod network;
+pub mod process;
+mod vector;
+
+pub use vector::Real;

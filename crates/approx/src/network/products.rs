@@ -1,0 +1,190 @@
+//! The matrix products of a layer, in register tiles of twelve accumulators, which fit AVX2's sixteen registers.
+
+use fearless_simd::prelude::*;
+
+use super::{Block, Layer};
+use crate::vector::{Real, Vector, load, splat, store};
+
+/// Runs `$body` on `0..$count` in runs of the given lengths, longest first, with `$size` a constant.
+macro_rules! in_runs {
+    ($first:ident, $size:ident in $count:expr, [$($length:literal),*], $body:expr) => {{
+        let mut $first = 0;
+        $(while $first + $length <= $count {
+            const $size: usize = $length;
+            $body;
+            $first += $length;
+        })*
+    }};
+}
+
+/// Adds weights·(two vectors of points) to the sums of `R` neurons.
+#[inline(always)]
+fn update<T: Real, S: Simd, const R: usize>(simd: S, sums: &mut [[Vector<T, S>; 2]; R], weights: [T; R], points: &[T]) {
+    let points = [load(simd, points, 0), load(simd, points, Vector::<T, S>::LEN)];
+    for r in 0..R {
+        let weight = Vector::<T, S>::splat(simd, weights[r]);
+        sums[r] = [points[0].mul_add(weight, sums[r][0]), points[1].mul_add(weight, sums[r][1])];
+    }
+}
+
+#[inline(always)]
+fn store_tile<T: Real, S: Simd>(sums: &[[Vector<T, S>; 2]], target: &mut [T], points: usize) {
+    for (r, sum) in sums.iter().enumerate() {
+        store::<T, S>(sum[0], target, r * points);
+        store::<T, S>(sum[1], target, r * points + Vector::<T, S>::LEN);
+    }
+}
+
+/// output = Wᵀ input, plus the bias in the channel of values.
+#[inline(always)]
+pub(super) fn affine<T: Real, S: Simd>(
+    simd: S,
+    layer: Layer,
+    parameters: &[T],
+    input: &Block<T>,
+    output: &mut Block<T>,
+) {
+    let (points, tile) = (input.points(), 2 * Vector::<T, S>::LEN);
+    let (weights, biases) = parameters.split_at(layer.inputs * layer.outputs);
+    output.reshape(input.channels(), layer.outputs, points);
+    for channel in 0..input.channels() {
+        let (source, target) = (input.channel(channel), output.channel_mut(channel));
+        for at in (0..points).step_by(tile) {
+            in_runs!(first, R in layer.outputs, [6, 4, 2, 1], {
+                let mut sums = [[splat::<T, S>(simd, 0.0); 2]; R];
+                if channel == 0 {
+                    for r in 0..R {
+                        sums[r] = [Vector::<T, S>::splat(simd, biases[first + r]); 2];
+                    }
+                }
+                for (row, values) in weights.chunks_exact(layer.outputs).zip(source.chunks_exact(points)) {
+                    let row = &row[first..first + R];
+                    update::<T, S, R>(simd, &mut sums, std::array::from_fn(|r| row[r]), &values[at..at + tile]);
+                }
+                store_tile::<T, S>(&sums, &mut target[first * points + at..], points);
+            });
+        }
+    }
+}
+
+/// output = W delta.
+#[inline(always)]
+pub(super) fn transposed<T: Real, S: Simd>(
+    simd: S,
+    layer: Layer,
+    weights: &[T],
+    delta: &Block<T>,
+    output: &mut Block<T>,
+) {
+    let (points, tile) = (delta.points(), 2 * Vector::<T, S>::LEN);
+    output.reshape(delta.channels(), layer.inputs, points);
+    for channel in 0..delta.channels() {
+        let (source, target) = (delta.channel(channel), output.channel_mut(channel));
+        for at in (0..points).step_by(tile) {
+            in_runs!(first, R in layer.inputs, [6, 4, 2, 1], {
+                let mut sums = [[splat::<T, S>(simd, 0.0); 2]; R];
+                let rows: [&[T]; R] = std::array::from_fn(|r| &weights[(first + r) * layer.outputs..][..layer.outputs]);
+                for (o, values) in (0..layer.outputs).zip(source.chunks_exact(points)) {
+                    update::<T, S, R>(simd, &mut sums, std::array::from_fn(|r| rows[r][o]), &values[at..at + tile]);
+                }
+                store_tile::<T, S>(&sums, &mut target[first * points + at..], points);
+            });
+        }
+    }
+}
+
+/// Adds input·deltaᵀ, summed over channels and points, to the layer's `gradient`.
+#[inline(always)]
+pub(super) fn add_gradient<T: Real, S: Simd>(simd: S, input: &Block<T>, delta: &Block<T>, gradient: &mut [T]) {
+    let (inputs, outputs) = (input.width(), delta.width());
+    in_runs!(i, I in inputs, [3, 1], {
+        in_runs!(o, O in outputs, [4, 1], {
+            let sums = dot_tile::<T, S, I, O>(simd, input, i, delta, o);
+            for r in 0..I {
+                let row = &mut gradient[(i + r) * outputs + o..][..O];
+                for (entry, sum) in row.iter_mut().zip(lane_sums::<T, S, O>(sums[r])) {
+                    *entry += sum;
+                }
+            }
+        });
+    });
+    for o in 0..outputs {
+        let mut sum = splat::<T, S>(simd, 0.0);
+        for at in (0..delta.points()).step_by(Vector::<T, S>::LEN) {
+            sum += load(simd, delta.row(0, o), at);
+        }
+        gradient[inputs * outputs + o] += sum.reduce_sum();
+    }
+}
+
+#[inline(always)]
+fn lane_sums<T: Real, S: Simd, const N: usize>(vectors: [Vector<T, S>; N]) -> [T; N] {
+    let mut sums = [T::default(); N];
+    for k in 0..N {
+        sums[k] = vectors[k].reduce_sum();
+    }
+    sums
+}
+
+#[inline(always)]
+fn dot_tile<T: Real, S: Simd, const I: usize, const O: usize>(
+    simd: S,
+    input: &Block<T>,
+    i: usize,
+    delta: &Block<T>,
+    o: usize,
+) -> [[Vector<T, S>; O]; I] {
+    let (points, lanes) = (input.points(), Vector::<T, S>::LEN);
+    let mut sums = [[splat::<T, S>(simd, 0.0); O]; I];
+    for channel in 0..input.channels() {
+        let (left, right) = (&input.channel(channel)[i * points..], &delta.channel(channel)[o * points..]);
+        let left: [&[T]; I] = std::array::from_fn(|r| &left[r * points..][..points]);
+        let right: [&[T]; O] = std::array::from_fn(|c| &right[c * points..][..points]);
+        let mut at = 0;
+        while at < points && lanes <= points - at {
+            let mut values = [splat::<T, S>(simd, 0.0); I];
+            for r in 0..I {
+                values[r] = load(simd, left[r], at);
+            }
+            for c in 0..O {
+                let adjoint = load(simd, right[c], at);
+                for r in 0..I {
+                    sums[r][c] = values[r].mul_add(adjoint, sums[r][c]);
+                }
+            }
+            at += lanes;
+        }
+    }
+    sums
+}
+
+/// Adds input·delta, summed over channels only, to the row of each of the layer's parameters that has a slot.
+#[inline(always)]
+pub(super) fn add_jacobian<T: Real, S: Simd>(
+    simd: S,
+    input: &Block<T>,
+    delta: &Block<T>,
+    slots: &[Option<u32>],
+    jacobian: &mut Block<T>,
+) {
+    let (points, lanes) = (input.points(), Vector::<T, S>::LEN);
+    let jacobian = jacobian.all_mut();
+    for (i, slots) in slots.chunks_exact(delta.width()).enumerate() {
+        let is_bias = i == input.width();
+        for channel in 0..if is_bias { 1 } else { input.channels() } {
+            let values = (!is_bias).then(|| input.row(channel, i));
+            for (slot, adjoints) in slots.iter().zip(delta.channel(channel).chunks_exact(points)) {
+                let Some(slot) = slot else { continue };
+                let sums = &mut jacobian[*slot as usize * points..][..points];
+                for at in (0..points).step_by(lanes) {
+                    let (adjoint, sum) = (load(simd, adjoints, at), load(simd, sums, at));
+                    let sum = match values {
+                        Some(values) => adjoint.mul_add(load(simd, values, at), sum),
+                        None => adjoint + sum,
+                    };
+                    store::<T, S>(sum, sums, at);
+                }
+            }
+        }
+    }
+}

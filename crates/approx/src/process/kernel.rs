@@ -1,0 +1,270 @@
+//! Covariance functions of features z, as sums of terms: s² · polynomial · shape(r), with r² = Σ (zₖ − z'ₖ)²/ℓₖ².
+//!
+//! The parameters of a term are ln s, then ln ℓ for each of its radial features. Points are given by columns.
+
+use fearless_simd::{Level, dispatch, prelude::*};
+use serde::{Deserialize, Serialize};
+
+use super::Pairs;
+use crate::vector::{exp, load, splat, store};
+
+/// So many pairs stay in the cache while a kernel passes over them.
+const CACHED_PAIRS: usize = 2048;
+
+/// How correlation falls with distance, smoothest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shape {
+    /// exp(−r²/2).
+    Gaussian,
+    /// 1/(1 + r²/2): analytic, but with a mixture of lengths.
+    Cauchy,
+    /// Matérn 5/2: twice differentiable.
+    Matern52,
+    /// Matérn 3/2: once differentiable.
+    Matern32,
+}
+
+/// The monomials of a polynomial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Degree {
+    /// Each feature: Σ zₐ z'ₐ.
+    Linear,
+    /// The product of any two: (Σ zₐ z'ₐ)².
+    Quadratic,
+    /// The product of two different ones: (Σ zₐ z'ₐ)² − Σ (zₐ z'ₐ)².
+    Interactions,
+}
+
+/// One term of a kernel. With neither kind of feature it is a constant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Term {
+    /// The features in which the term is a homogeneous polynomial.
+    pub polynomial: Vec<usize>,
+    /// Which polynomial.
+    pub degree: Degree,
+    /// The features that make up the distance.
+    pub radial: Vec<usize>,
+    /// The function of that distance.
+    pub shape: Shape,
+}
+
+/// A sum of terms.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kernel(pub Vec<Term>);
+
+/// A kernel on fixed pairs of points, ready to be evaluated and differentiated at many parameters.
+#[derive(Clone, Debug)]
+pub struct Evaluation<'k> {
+    kernel: &'k Kernel,
+    pairs: Pairs,
+    /// For each feature, its difference over the pairs; empty if no distance uses it.
+    gaps: Vec<Vec<f64>>,
+    terms: Vec<TermArrays>,
+}
+
+#[derive(Clone, Debug)]
+struct TermArrays {
+    /// The polynomial, or ones.
+    product: Vec<f64>,
+    /// s² · shape.
+    radial: Vec<f64>,
+    /// The derivative of `radial` with respect to r².
+    slope: Vec<f64>,
+}
+
+impl Kernel {
+    /// The number of parameters.
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|term| 1 + term.radial.len()).sum()
+    }
+
+    /// Each term with the index of its first parameter.
+    pub fn placed(&self) -> impl Iterator<Item = (usize, &Term)> {
+        self.0.iter().scan(0, |next, term| Some((std::mem::replace(next, *next + 1 + term.radial.len()), term)))
+    }
+
+    /// The covariance of each of the `pairs` of the points `a` and `b`, as a flat array, in little more memory.
+    pub fn values(&self, parameters: &[f64], pairs: Pairs, a: &[Vec<f64>], b: &[Vec<f64>]) -> Vec<f64> {
+        let (rows, columns, run) = match pairs {
+            Pairs::Within(n) if pairs.length() > CACHED_PAIRS => (n, n, 1),
+            Pairs::Across(rows, columns) if rows > 0 => (rows, columns, CACHED_PAIRS.div_ceil(rows)),
+            _ => return self.on(pairs, a, b).values(parameters),
+        };
+        let mut flat = Vec::with_capacity(pairs.length());
+        for first in (0..columns).step_by(run) {
+            let (top, count) = (if pairs == Pairs::Within(rows) { first } else { 0 }, run.min(columns - first));
+            let a: Vec<&[f64]> = a.iter().map(|column| &column[top..]).collect();
+            let b: Vec<&[f64]> = b.iter().map(|column| &column[first..first + count]).collect();
+            flat.extend(&self.on(Pairs::Across(rows - top, count), &a, &b).values(parameters)[..(rows - top) * count]);
+        }
+        flat.resize(pairs.length(), 0.0);
+        flat
+    }
+
+    /// Prepares the `pairs` of the points `a` and `b`.
+    pub fn on(&self, pairs: Pairs, a: &[impl AsRef<[f64]>], b: &[impl AsRef<[f64]>]) -> Evaluation<'_> {
+        let gap = |k: usize| {
+            let used = self.0.iter().any(|term| term.radial.contains(&k));
+            if used { pairs.tabulate(a[k].as_ref(), b[k].as_ref(), |a, b| a - b) } else { Vec::new() }
+        };
+        let arrays = |term: &Term| {
+            let mut product = vec![if term.polynomial.is_empty() { 1.0 } else { 0.0 }; pairs.length()];
+            let of = |k: usize| pairs.tabulate(a[k].as_ref(), b[k].as_ref(), |a, b| a * b);
+            for &k in &term.polynomial {
+                product.iter_mut().zip(of(k)).for_each(|(sum, v)| *sum += v);
+            }
+            if term.degree != Degree::Linear {
+                product.iter_mut().for_each(|sum| *sum *= *sum);
+            }
+            for &k in term.polynomial.iter().filter(|_| term.degree == Degree::Interactions) {
+                product.iter_mut().zip(of(k)).for_each(|(sum, v)| *sum -= v * v);
+            }
+            let length = if term.radial.is_empty() { 0 } else { pairs.length() };
+            TermArrays { product, radial: vec![0.0; length], slope: vec![0.0; length] }
+        };
+        Evaluation {
+            kernel: self,
+            pairs,
+            gaps: (0..a.len()).map(gap).collect(),
+            terms: self.0.iter().map(arrays).collect(),
+        }
+    }
+}
+
+impl Evaluation<'_> {
+    /// The covariance of each pair, as a flat array.
+    pub fn values(&mut self, parameters: &[f64]) -> Vec<f64> {
+        let mut sum = vec![0.0; self.pairs.length()];
+        for ((first, term), arrays) in self.kernel.placed().zip(&mut self.terms) {
+            let parameters = &parameters[first..=first + term.radial.len()];
+            dispatch!(Level::new(), simd => add_term(simd, term, parameters, &self.gaps, arrays, &mut sum));
+        }
+        sum
+    }
+
+    /// The derivatives of Σ weight·covariance with respect to the parameters of the latest call of [`Self::values`].
+    pub fn gradient(&self, parameters: &[f64], weights: &[f64], gradient: &mut [f64]) {
+        for ((first, term), arrays) in self.kernel.placed().zip(&self.terms) {
+            if term.radial.is_empty() {
+                gradient[first] = 2.0 * (2.0 * parameters[first]).exp() * sum_of_products([weights, &arrays.product]);
+                continue;
+            }
+            gradient[first] = 2.0 * sum_of_products([weights, &arrays.product, &arrays.radial]);
+            let pull: Vec<f64> =
+                weights.iter().zip(&arrays.product).zip(&arrays.slope).map(|((w, p), s)| w * p * s).collect();
+            for (place, gap) in (first + 1..).zip(term.radial.iter().map(|&k| &self.gaps[k])) {
+                gradient[place] = -2.0 * (-2.0 * parameters[place]).exp() * sum_of_products([&pull, gap, gap]);
+            }
+        }
+    }
+
+    /// The derivatives of the same sum with respect to one `feature` of each point, for pairs within a set.
+    pub fn feature_gradient(
+        &self,
+        parameters: &[f64],
+        weights: &[f64],
+        feature: usize,
+        points: &[Vec<f64>],
+    ) -> Vec<f64> {
+        let column = &points[feature];
+        let mut gradient = vec![0.0; column.len()];
+        let pairs = || (0..column.len()).flat_map(|j| (j..column.len()).map(move |i| (i, j))).enumerate();
+        for ((first, term), arrays) in self.kernel.placed().zip(&self.terms) {
+            if term.polynomial.contains(&feature) {
+                let variance = (2.0 * parameters[first]).exp();
+                for (pair, (i, j)) in pairs() {
+                    let inner: f64 = term.polynomial.iter().map(|&k| points[k][i] * points[k][j]).sum();
+                    let outer = match term.degree {
+                        Degree::Linear => 1.0,
+                        Degree::Quadratic => 2.0 * inner,
+                        Degree::Interactions => 2.0 * (inner - column[i] * column[j]),
+                    };
+                    let pull = weights[pair] * outer * arrays.radial.get(pair).unwrap_or(&variance);
+                    gradient[i] += pull * column[j];
+                    gradient[j] += pull * column[i];
+                }
+            }
+            if let Some(place) = term.radial.iter().position(|&k| k == feature) {
+                let scale = 2.0 * (-2.0 * parameters[first + 1 + place]).exp();
+                for (pair, (i, j)) in pairs() {
+                    let pull =
+                        scale * weights[pair] * arrays.product[pair] * arrays.slope[pair] * (column[i] - column[j]);
+                    gradient[i] += pull;
+                    gradient[j] -= pull;
+                }
+            }
+        }
+        gradient
+    }
+}
+
+#[inline(always)]
+fn add_term<S: Simd>(
+    simd: S,
+    term: &Term,
+    parameters: &[f64],
+    gaps: &[Vec<f64>],
+    arrays: &mut TermArrays,
+    sum: &mut [f64],
+) {
+    let variance = (2.0 * parameters[0]).exp();
+    if term.radial.is_empty() {
+        sum.iter_mut().zip(&arrays.product).for_each(|(sum, product)| *sum += variance * product);
+        return;
+    }
+    let TermArrays { product, radial, slope } = arrays;
+    radial.fill(0.0);
+    for (&k, log_length) in term.radial.iter().zip(&parameters[1..]) {
+        let scale = (-2.0 * log_length).exp();
+        for (square, gap) in radial.iter_mut().zip(&gaps[k]) {
+            *square += scale * gap * gap;
+        }
+    }
+    for at in (0..sum.len()).step_by(S::f64s::LEN) {
+        let [value, derivative] = shape(simd, term.shape, load(simd, radial, at));
+        store::<f64, S>(value * variance, radial, at);
+        store::<f64, S>(derivative * variance, slope, at);
+        store::<f64, S>((value * variance).mul_add(load(simd, product, at), load(simd, sum, at)), sum, at);
+    }
+}
+
+/// The shape and its derivative, as functions of r².
+#[inline(always)]
+fn shape<S: Simd>(simd: S, shape: Shape, square: S::f64s) -> [S::f64s; 2] {
+    match shape {
+        Shape::Gaussian => {
+            let value = exp::<f64, S>(simd, square * -0.5);
+            [value, value * -0.5]
+        }
+        Shape::Cauchy => {
+            let value = (square * 0.5 + 1.0).recip();
+            [value, value * value * -0.5]
+        }
+        Shape::Matern52 => {
+            let s = (square * 5.0).sqrt();
+            let decay = exp::<f64, S>(simd, -s);
+            [(s + 1.0 + square * (5.0 / 3.0)) * decay, (s + 1.0) * decay * (-5.0 / 6.0)]
+        }
+        Shape::Matern32 => {
+            let s = (square * 3.0).sqrt();
+            let decay = exp::<f64, S>(simd, -s);
+            [(s + 1.0) * decay, decay * -1.5]
+        }
+    }
+}
+
+fn sum_of_products<const N: usize>(factors: [&[f64]; N]) -> f64 {
+    #[inline(always)]
+    fn run<S: Simd, const N: usize>(simd: S, factors: [&[f64]; N]) -> f64 {
+        let mut sum = splat::<f64, S>(simd, 0.0);
+        for at in (0..factors[0].len()).step_by(S::f64s::LEN) {
+            let mut product = load(simd, factors[0], at);
+            for factor in &factors[1..] {
+                product *= load(simd, factor, at);
+            }
+            sum += product;
+        }
+        sum.reduce_sum()
+    }
+    dispatch!(Level::new(), simd => run(simd, factors))
+}

@@ -26,7 +26,7 @@ fn even(rows: usize, f: Function) -> Samples {
 }
 
 fn noisy(mut samples: Samples, sd: f64, seed: u64) -> Samples {
-    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let mut rng = ChaCha8Rng::seed_from_u64(!seed);
     samples.values.iter_mut().for_each(|value| *value += sd * rng.sample::<f64, _>(StandardNormal));
     samples
 }
@@ -221,7 +221,10 @@ fn results_survive_saving_and_any_number_of_threads() {
     for (rows, settings) in
         [(30, Settings::default()), (30, networks(NetworkSettings::default())), (1800, networks(large))]
     {
-        let levels = [even(rows, |x| wave(x) + f64::from(x[0] > 0.6)), scattered(rows / 4, 1, 5, scaled_wave)];
+        let levels = [
+            even(rows, |x| wave(x) + f64::from(x[0] > 0.6)),
+            scattered(if rows > 30 { rows } else { 7 }, 1, 5, scaled_wave),
+        ];
         let [one, three] = [1, 3].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             pool.install(|| regress(&levels, &settings).unwrap().0)

@@ -1,6 +1,7 @@
 //! Trains on the paper's fixed loss: each level's mean squared error, plus a decay on the weights.
 //!
-//! The weights start by Xavier's rule. Each new level is trained alone and then with all below it.
+//! The weights start by Xavier's rule. Each new level is trained alone, its linear branch first, and then with
+//! all below it.
 
 use std::ops::Range;
 
@@ -42,6 +43,9 @@ pub(super) fn train(job: &Job, below: &Draft, optimizer: Optimizer) -> Result<Tr
     let mut rng = stream(job.seed, 1000 * (level + 1));
     let mut draft = below.grown(&plan, &settings.linear_layers, &mut rng);
     start_by_xavier(&mut draft, &mut rng);
+    if level > 0 {
+        draft.parameters = fit_linear_branch(draft.clone(), &data)?;
+    }
     set_loss(&mut draft, &data, settings.decay.unwrap_or(USUAL_DECAY).max(LEAST_DECAY));
     for first in [level].into_iter().chain((level > 0).then_some(0)) {
         draft = minimise(draft, &data, first..level + 1, optimizer, job)?;
@@ -62,6 +66,20 @@ fn start_by_xavier(draft: &mut Draft, rng: &mut impl Rng) {
             biases.fill(0.0);
         }
     }
+}
+
+/// Silences the nonlinear branch and fits the linear one. Started together, the first often takes the second's work.
+fn fit_linear_branch(mut draft: Draft, data: &[Samples]) -> Result<Vec<f64>, Error> {
+    let (level, layout) = (draft.top(), draft.composite.layout(draft.top()));
+    let output = draft.composite.stages[level].nonlinear.as_ref().and_then(|network| network.layers().next_back());
+    draft.parameters[layout.branches[1].clone()][output.map_or(0, |layer| layer.start)..].fill(0.0);
+    draft.centre.clone_from(&draft.parameters);
+    draft.prior_sd.fill(0.0);
+    draft.prior_sd[layout.branches[0].clone()].fill(1.0);
+    draft.levels[level].noise = 0.01;
+    let data: Vec<Samples> = data.iter().map(|samples| samples.head(MOST_SMALL_OBSERVATIONS)).collect();
+    let mut misfit = Misfit::new(draft, &data, level..level + 1)?;
+    misfit.descend(30, 1e-3, 1e-6).map(|_| misfit.draft.parameters).ok_or(Error::Failed)
 }
 
 /// States the loss as a prior and a noise for each level.

@@ -20,9 +20,11 @@ use crate::samples::{Samples, root_mean_square, stream, unresolved};
 const PATH: (f64, f64) = (0.3, 0.3);
 /// Below this noise, the rounding of the Gram matrix rivals the prior.
 const LEAST_NOISE: f64 = 5e-6;
-const STEPS_PER_STOP: usize = 20;
+/// The most stops of a path and steps at each stop: in full, and to rank plans where each step is dear.
+const THOROUGH: [usize; 2] = [10, 20];
+const HASTY: [usize; 2] = [4, 6];
 /// Plans are compared on at most so many observations.
-const SEARCH_OBSERVATIONS: usize = 300;
+const SEARCH_OBSERVATIONS: usize = 200;
 /// With more than these, a network depends little on its start, and each start costs more.
 const FEW_OBSERVATIONS: usize = 64;
 /// The networks that are kept.
@@ -45,6 +47,7 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
     let samples = &job.data[level];
     let mut searched = vec![Samples::default(); level];
     searched.push(samples.head(SEARCH_OBSERVATIONS));
+    let is_few = samples.observations() <= FEW_OBSERVATIONS;
     let attempt = |(index, plan): (usize, &Plan)| {
         let mut rng = stream(job.seed, 1000 * (level + 1) + index);
         let mut left = rng.random::<f64>();
@@ -53,10 +56,10 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
             left < 0.0
         });
         let draft = chosen.unwrap_or(&below[0]).1.grown(plan, &job.settings.linear_layers, &mut rng);
-        Ok(follow_path(draft, &searched, PATH.0)?.map(|stop| (index, stop)))
+        Ok(follow_path(draft, &searched, PATH.0, if is_few { THOROUGH } else { HASTY })?.map(|stop| (index, stop)))
     };
     let (mut plans, mut stops, mut tried) = (plans(job, level), Vec::<(usize, Stop)>::new(), 0);
-    for round in 0..=if searched[level].observations() <= FEW_OBSERVATIONS { REFINEMENTS } else { 1 } {
+    for round in 0..=if is_few { REFINEMENTS } else { 1 } {
         if round > 0 {
             let leader = stops.iter().find(|(index, _)| plans[*index].hidden.is_some());
             plans.extend(leader.map(|(index, stop)| neighbours(&plans[*index], &stop.draft)).unwrap_or_default());
@@ -65,6 +68,22 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
         stops.extend(found.into_iter().flatten());
         stops.sort_by(|a, b| b.1.log_evidence.total_cmp(&a.1.log_evidence));
         tried = plans.len();
+    }
+    if !is_few {
+        let others = stops.split_off(MEMBERS.min(stops.len()));
+        let resume = |(index, stop): (usize, Stop)| {
+            let noise = stop.draft.levels[level].noise;
+            Ok(follow_path(stop.draft, &searched, noise, THOROUGH)?.map(|stop| (index, stop)))
+        };
+        stops = stops
+            .into_par_iter()
+            .map(resume)
+            .collect::<Result<Vec<_>, Error>>()?
+            .into_iter()
+            .flatten()
+            .chain(others)
+            .collect();
+        stops.sort_by(|a, b| b.1.log_evidence.total_cmp(&a.1.log_evidence));
     }
     let best = stops.first().ok_or(Error::Failed)?.1.log_evidence;
     let mut shares = weights(&stops.iter().take(MEMBERS).map(|(_, stop)| stop.log_evidence).collect::<Vec<_>>(), 0.03);
@@ -76,7 +95,7 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
     let finish = |((_, mut stop), share): ((usize, Stop), f64)| {
         if samples.observations() > SEARCH_OBSERVATIONS {
             let noise = (stop.draft.levels[level].noise / PATH.1).min(PATH.0);
-            stop = follow_path(stop.draft, &job.data[..=level], noise)?.ok_or(Error::Failed)?;
+            stop = follow_path(stop.draft, &job.data[..=level], noise, THOROUGH)?.ok_or(Error::Failed)?;
         }
         Ok(((share, settle(&stop, job.data)), stop.misses))
     };
@@ -92,7 +111,12 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
 }
 
 /// Trains the top level of `draft` on the last of `data`, from this noise down.
-fn follow_path(draft: Draft, data: &[Samples], mut noise: f64) -> Result<Option<Stop>, Error> {
+fn follow_path(
+    draft: Draft,
+    data: &[Samples],
+    mut noise: f64,
+    [stops, steps]: [usize; 2],
+) -> Result<Option<Stop>, Error> {
     /// The sd of the logarithm of the scale, which few rows cannot fix.
     const SCALE_SD: f64 = 1.5;
     /// The logarithm of the noise above which its prior falls, and the sd of that fall.
@@ -102,9 +126,10 @@ fn follow_path(draft: Draft, data: &[Samples], mut noise: f64) -> Result<Option<
     let (level, mut best) = (draft.top(), None::<Stop>);
     let count = data[level].observations() as f64;
     let (mut misfit, mut failures) = (Misfit::new(draft, data, level..level + 1)?, 0);
-    while noise > LEAST_NOISE && failures < 3 {
+    let least = LEAST_NOISE.max(noise * PATH.1.powf(stops as f64 - 0.5));
+    while noise > least && failures < 3 {
         misfit.draft.levels[level].noise = noise;
-        let sum = misfit.descend(STEPS_PER_STOP, 0.1 * noise * noise, 0.02 / count);
+        let sum = misfit.descend(steps, 0.1 * noise * noise, 0.02 / count);
         let (Some(sum), Some(information)) = (sum, misfit.information()) else { break };
         let scale = (sum / count).sqrt().max(1e-6);
         let priors = (scale.ln() / SCALE_SD).powi(2) + (((scale * noise).ln() - QUIET.0).max(0.0) / QUIET.1).powi(2);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::labels::probability;
 use crate::samples::Points;
-use crate::surrogate::Surrogate;
+use crate::surrogate::{Prediction, Surrogate};
 
 /// A side with fewer rows is an outlier.
 const LEAST_SIDE: usize = 3;
@@ -23,12 +23,26 @@ const SCANS: usize = 12;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Sides {
     /// Without one, only the rows themselves can be asked about.
-    pub(super) classifier: Option<Box<Surrogate>>,
-    pub(super) points: Points,
-    pub(super) sides: Vec<bool>,
+    classifier: Option<Box<Surrogate>>,
+    points: Points,
+    sides: Vec<bool>,
+    /// The relative variance of the overall size of the classifier's function, which cannot change its sign. A
+    /// Gaussian posterior would count it as doubt, and leave every point a few percent unsure.
+    size_variance: f64,
 }
 
 impl Sides {
+    pub(super) fn new(classifier: Option<Surrogate>, points: &Points, sides: &[bool]) -> Self {
+        let latent = classifier.as_ref().map(|classifier| classifier.predict(points)).unwrap_or_default();
+        let least = latent.sd.iter().zip(&latent.mean).map(|(sd, mean)| (sd / mean).powi(2)).fold(1.0, f64::min);
+        Self {
+            classifier: classifier.map(Box::new),
+            points: points.clone(),
+            sides: sides.to_vec(),
+            size_variance: least,
+        }
+    }
+
     /// The mean and the variance of the mark.
     pub fn moments(&self, points: &Points) -> (Vec<f64>, Vec<f64>) {
         let latent = self.classifier.as_ref().map(|classifier| classifier.predict(points));
@@ -36,7 +50,10 @@ impl Sides {
             let is_row = |row: &usize| self.points.iter().zip(points).all(|(known, asked)| known[*row] == asked[at]);
             match ((0..self.sides.len()).find(is_row), &latent) {
                 (Some(row), _) => f64::from(self.sides[row]),
-                (None, Some(latent)) => probability(latent.mean[at] / latent.sd[at].hypot(1.0)),
+                (None, Some(Prediction { mean, sd })) => {
+                    let doubt = (sd[at].powi(2) - self.size_variance * mean[at].powi(2)).max(0.0);
+                    probability(mean[at] / (1.0 + doubt).sqrt())
+                }
                 (None, None) => 0.5,
             }
         };

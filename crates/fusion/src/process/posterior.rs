@@ -336,7 +336,8 @@ mod tests {
             let points: Points = (0..2).map(|_| (0..rows).map(|_| rng.random()).collect()).collect();
             Samples::new(points.clone(), (0..rows).map(|i| f(points[0][i], points[1][i])).collect())
         };
-        let (low, mut high) = (table(25, |a, b| (3.0 * a).sin() + b * b), table(9, |a, b| (3.0 * a + b).sin()));
+        let (low, mut high) =
+            (table(12, |a, b| (3.0 * a).sin() + (5.0 * b).cos()), table(9, |a, b| (3.0 * a + b).sin()));
         high.slopes.push((1, (0..9).map(|i| (i % 3 == 0).then_some(0.3)).collect()));
         let task = Task { ranges: &[[0.0, 1.0]; 2], labels: false, effort: Effort::Scout, seed: 0 };
         let lower = Arc::new(fit_level(&low, None, &task).unwrap().0);

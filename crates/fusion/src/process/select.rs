@@ -283,7 +283,7 @@ fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted>)) -> (Dat
             jump::propose(&map_points(&scales.frame, &design.points), &gaussian, &mut stream(task.seed, 1))?;
         let mut fit = None;
         for round in 0..ROUNDS {
-            let data = on(Sides { classifier: None, points: design.points.clone(), sides: sides.clone() });
+            let data = on(Sides::new(None, &design.points, &sides));
             let fitted = fit.insert(fit_form(scales.jumping(Shape::Gaussian), &data, None)?);
             let gaussian = Posterior::resume(&fitted.member, &data).at_mode()?;
             match jump::correct(&sides, &fitted.member.gains[0], &gaussian) {
@@ -299,7 +299,7 @@ fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted>)) -> (Dat
         let (member, gaussian) = blend.members().next()?;
         // The sides were chosen to fit, so their own probability is part of the evidence.
         let price = gaussian.log_density + labels::correction(&marks.values, &member.observed, gaussian);
-        let data = on(Sides { classifier: Some(Box::new(classifier)), points: marks.points, sides });
+        let data = on(Sides::new(Some(classifier), &design.points, &sides));
         let mut fits: Vec<Fitted> =
             fit_form(scales.jumping(Shape::Matern52), &data, Some(&smooth)).into_iter().collect();
         fits.push(smooth);

@@ -11,7 +11,8 @@ fn scattered(count: usize, seed: usize) -> Vec<f64> {
 #[test]
 fn kernels_match_their_formulas_for_every_layout_of_pairs() {
     let (a, b) = ([scattered(71, 0), scattered(71, 1)], [scattered(45, 2), scattered(45, 3)]);
-    let shapes: [(Shape, fn(f64) -> f64); 4] = [
+    type Formula = fn(f64) -> f64;
+    let shapes: [(Shape, Formula); 4] = [
         (Shape::Gaussian, |r| (-r * r / 2.0).exp()),
         (Shape::Cauchy, |r| 1.0 / (1.0 + r * r / 2.0)),
         (Shape::Matern52, |r| (1.0 + 5f64.sqrt() * r + 5.0 * r * r / 3.0) * (-(5f64.sqrt()) * r).exp()),

@@ -27,7 +27,7 @@ pub use approx::network::Activation;
 pub use classify::{Classifier, MOST_CLASSES, classify};
 pub use network::{NetworkSettings, Optimizer};
 pub use regress::{Account, MOST_INPUTS, MOST_LEVELS, Regressor, regress};
-pub use samples::{Points, Samples, extent};
+pub use samples::{Points, Samples, extent, spread};
 pub use surrogate::Prediction;
 
 /// How to fit.

@@ -40,7 +40,7 @@ pub(crate) fn differences(a: &[f64], b: &[f64]) -> Vec<f64> {
 }
 
 /// The standard deviation; exactly zero for equal values.
-pub(crate) fn spread(values: &[f64]) -> f64 {
+pub fn spread(values: &[f64]) -> f64 {
     let ([least, most], centre) = (extent(values), mean(values));
     if least >= most { 0.0 } else { root_mean_square(&values.iter().map(|v| v - centre).collect::<Vec<_>>()) }
 }

@@ -9,7 +9,7 @@ use crate::vector::{Real, Vector, load, splat, store};
 macro_rules! in_runs {
     ($first:ident, $size:ident in $count:expr, [$($length:literal),*], $body:expr) => {{
         let mut $first = 0;
-        $(while $first + $length <= $count {
+        $(while ($count - $first) / $length > 0 {
             const $size: usize = $length;
             $body;
             $first += $length;

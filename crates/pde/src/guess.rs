@@ -1,0 +1,91 @@
+//! Where Newton's method starts for a steady or an initial state.
+
+use crate::boundary::suggested_value;
+use crate::equations::{Equations, Place, State};
+use crate::mesh::Mesh;
+use crate::model::Run;
+use crate::reduce::X;
+use formula::{Axis, Graph, Id, Input, Program, Slot, Symbol};
+
+/// How many different starts [`Guess::unknowns`] has.
+pub const ATTEMPTS: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Guess {
+    program: Program,
+    inputs: Vec<(Symbol, Slot)>,
+    /// For each state: what its conditions suggest, and the caller's hint. Either may be NaN.
+    values: Vec<[Slot; 2]>,
+}
+
+impl Guess {
+    /// A state starts at its initial condition, or else on the line between its boundary values.
+    pub fn new(graph: &mut Graph, equations: &Equations, states: &[State]) -> Guess {
+        let suggestions: Vec<(Place, (State, Id))> =
+            equations.conditions.iter().filter_map(|c| Some((c.place, suggested_value(graph, c.equation.residual)?))).collect();
+        let (none, x) = (graph.constant(f64::NAN), graph.symbol(Symbol::Coordinate(X)));
+        let mut values = Vec::new();
+        for &state in states {
+            let at = |place: Place| suggestions.iter().find(|found| found.0 == place && found.1.0 == state).map(|found| found.1.1);
+            let mut ends = [0, 1].map(|end| {
+                let (value, space) = (at(Place::End(end)).or(at(Place::Boundary))?, equations.space?);
+                Some((graph.substitute(value, &[(x, space.ends[end])]), space.ends[end]))
+            });
+            let suggested = match (at(Place::Start), &mut ends) {
+                (Some(value), _) => value,
+                (_, &mut [Some((low, left)), Some((high, right))]) => {
+                    let (rise, run, along) = (graph.subtract(high, low), graph.subtract(right, left), graph.subtract(x, left));
+                    let slope = graph.divide(rise, run);
+                    let change = graph.multiply(slope, along);
+                    graph.add(low, change)
+                }
+                (_, [lower, upper]) => lower.or(*upper).map_or(none, |end| end.0),
+            };
+            values.push([suggested, equations.hints.iter().find(|hint| hint.0 == state).map_or(none, |hint| hint.1)]);
+        }
+        let outputs = values.concat();
+        let symbols = graph.symbols(&[&outputs[..], &[x]].concat());
+        let inputs: Vec<Input> = symbols.iter().map(|&(_, id)| Input { id, varies: id == x, stage: 0 }).collect();
+        let program = Program::compile(graph, &inputs, &[&outputs]);
+        Guess {
+            inputs: symbols.iter().map(|&(symbol, id)| (symbol, program.input(id))).collect(),
+            values: values.iter().map(|pair| pair.map(|id| program.output(id))).collect(),
+            program,
+        }
+    }
+
+    /// One of the starts. The first trusts the conditions and the second the hints. The others move
+    /// off zero, where many equations degenerate.
+    pub fn unknowns(&self, mesh: &Mesh, run: &Run, time: f64, attempt: usize) -> Vec<f64> {
+        let mut registers = self.program.registers(mesh.points().max(1));
+        for &(symbol, slot) in &self.inputs {
+            let values = registers.get_mut(slot);
+            match symbol {
+                Symbol::Parameter(index) => values.fill(run.parameters[index]),
+                Symbol::Input(index) => values.fill(run.inputs[index]),
+                Symbol::Coordinate(Axis::Time) => values.fill(time),
+                _ => values.iter_mut().zip(mesh.nodes()).for_each(|(value, (element, node))| *value = mesh.position(element, node)),
+            }
+        }
+        self.program.run_all(&mut registers, run.parameters);
+        let value = |state: usize, point: usize, bump: f64| {
+            let [suggested, hint] = self.values[state].map(|slot| Some(registers.get(slot)[point]).filter(|value| value.is_finite()));
+            match attempt {
+                0 => suggested.or(hint).unwrap_or(0.0),
+                1 => hint.or(suggested).unwrap_or(1.0),
+                2 => suggested.unwrap_or(0.0) + bump * hint.filter(|&hint| hint != 0.0).unwrap_or(1.0),
+                _ => 1.0,
+            }
+        };
+        let mut unknowns = vec![0.0; mesh.banded];
+        let [low, high] = mesh.span();
+        for (point, (element, node)) in mesh.nodes().enumerate() {
+            let fraction = (mesh.position(element, node) - low) / (high - low);
+            for field in 0..mesh.fields {
+                unknowns[mesh.index(element, node, field)] = value(field, point, 0.1 + fraction * (3.0 - 2.5 * fraction));
+            }
+        }
+        unknowns.extend((mesh.fields..self.values.len()).map(|state| value(state, 0, 0.5)));
+        unknowns
+    }
+}

@@ -1,0 +1,297 @@
+//! Steps through time from mark to mark, choosing the steps or repeating those of an earlier run.
+
+use crate::equations::Failure;
+use crate::grid::{Drift, Grid, Mark};
+use crate::lanes::{Lanes, WIDTH, dot};
+use crate::model::{Model, Run};
+use crate::newton::{Newton, Point};
+use crate::operator::Operator;
+use crate::probe::{Recorder, Source};
+use crate::step::Stepper;
+use crate::survey::Survey;
+use crate::tableau::{self, LAST};
+
+/// Each of the two Euler steps of a restart, as a share of the step that follows. Their error is
+/// of the order of its square.
+const RESTART_SHARE: f64 = 1e-5;
+/// The most attempts in a run, beyond one for each mark.
+const MOST_ATTEMPTS: usize = 100_000;
+/// A step spans at most this share of the run, so that it cannot leap over a pulse.
+const LONGEST_SHARE: f64 = 0.25;
+/// This many events in a row with no time between them mean that a switch slides.
+const MOST_INSTANT_EVENTS: usize = 12;
+
+pub struct March<'a, 'r> {
+    pub model: &'a Model,
+    pub run: &'a Run<'a>,
+    pub stepper: Stepper<'a>,
+    pub recorder: &'r mut Recorder<'a>,
+    pub survey: &'r mut Survey,
+    /// The end of every step so far.
+    vertices: Vec<f64>,
+    /// The state before a restart, until a step after it is accepted.
+    before_restart: Option<(Point, f64)>,
+    length: f64,
+    /// The first step after the latest restart.
+    first_length: f64,
+    attempts_left: usize,
+    instant_events: usize,
+}
+
+impl<'a, 'r> March<'a, 'r> {
+    pub fn new(model: &'a Model, run: &'a Run<'a>, stepper: Stepper<'a>, recorder: &'r mut Recorder<'a>, survey: &'r mut Survey) -> Self {
+        March {
+            vertices: vec![stepper.time],
+            before_restart: None,
+            length: f64::INFINITY,
+            first_length: f64::INFINITY,
+            attempts_left: MOST_ATTEMPTS,
+            instant_events: 0,
+            model,
+            run,
+            stepper,
+            recorder,
+            survey,
+        }
+    }
+
+    /// Runs from the first mark to the last, and returns the ends of the steps.
+    pub fn run(&mut self, marks: &[Mark], plan: Option<&Grid>) -> Result<Vec<f64>, Failure> {
+        self.attempts_left += 2 * marks.len() + plan.map_or(0, Grid::cells);
+        let longest = LONGEST_SHARE * (marks[marks.len() - 1].at - marks[0].at);
+        let guards = self.model.guards.iter().map(|guard| self.guard_value(guard.state, 0) > 0.0);
+        self.stepper.latches = guards.collect();
+        self.stepper.newton.prepare(marks[0].at, 1.0, &self.stepper.latches, &[]);
+        self.stepper.newton.store(&mut self.stepper.stages[0]);
+        for (index, pair) in marks.windows(2).enumerate() {
+            let fired = self.model.jumps_at(&pair[0].sources);
+            fired.into_iter().try_for_each(|jump| self.jump(jump))?;
+            let (mut from, to) = (pair[0].clone(), &pair[1]);
+            let mut restart = index == 0 || from.jump;
+            while self.stepper.time < to.at {
+                self.enter(&from, to, restart);
+                if let Some(plan) = plan {
+                    let first = plan.vertices.partition_point(|&vertex| vertex <= from.at);
+                    for &end in plan.vertices[first..].iter().take_while(|&&vertex| vertex <= to.at) {
+                        self.attempt(end)?;
+                        self.accept(end, to);
+                    }
+                } else if let Some(event) = self.adapt(to, longest)? {
+                    (from, restart) = (event, true);
+                }
+            }
+        }
+        Ok(std::mem::take(&mut self.vertices))
+    }
+
+    fn enter(&mut self, from: &Mark, to: &Mark, restart: bool) {
+        let stepper = &mut self.stepper;
+        stepper.window = [from.at + from.margin(), to.at - to.margin()];
+        stepper.drifts.clear();
+        if !from.motion.is_empty() || !to.motion.is_empty() {
+            stepper.drifts.extend((0..stepper.newton.groups).map(|group| Drift::between(from, to, group)));
+        }
+        if restart {
+            self.before_restart = Some((stepper.stages[0].clone(), from.at));
+            self.length = (2.0 * self.first_length).min(stepper.tolerance.sqrt() * self.time_to_next_reading());
+        }
+    }
+
+    fn time_to_next_reading(&self) -> f64 {
+        let times = &self.run.probes.times;
+        let next = times.partition_point(|&time| time <= self.stepper.time + 1e-9 * (self.stepper.time - self.vertices[0]));
+        times.get(next).map_or(f64::INFINITY, |time| time - self.stepper.time)
+    }
+
+    /// Attempts a step, after the restart that it needs.
+    fn attempt(&mut self, end: f64) -> Result<(), Failure> {
+        self.attempts_left = self.attempts_left.checked_sub(1).ok_or(Failure::Stuck(self.stepper.time))?;
+        self.stepper.newton.work.steps += 1;
+        if let Some((point, time)) = &self.before_restart {
+            self.stepper.stages[0].copy(point);
+            self.stepper.time = *time;
+            let length = (RESTART_SHARE * (end - time)).max(4.0 * f64::EPSILON * time.abs());
+            self.stepper.euler(length)?;
+            self.stepper.euler(length)?;
+        }
+        self.stepper.attempt(end)
+    }
+
+    /// The time from which the next attempt starts.
+    fn now(&self) -> f64 {
+        self.before_restart.as_ref().map_or(self.stepper.time, |restart| restart.1)
+    }
+
+    fn accept(&mut self, end: f64, to: &Mark) {
+        let length = end - self.now();
+        let stepper = &mut self.stepper;
+        let source = Source::Step(&stepper.stages, [stepper.time, end], &stepper.drifts);
+        if self.vertices.len() == 1 {
+            self.recorder.record_first_rates(&source);
+        }
+        let has_reading = self.recorder.record(if end == to.at { end + 64.0 * to.margin() } else { end }, &source);
+        self.survey.measure(&mut stepper.newton.operator, &stepper.stages[LAST].unknowns, length, has_reading);
+        stepper.accept(end);
+        self.vertices.push(end);
+        if self.before_restart.take().is_some() {
+            self.first_length = length;
+        }
+    }
+
+    /// Steps under error control up to a mark, or up to an event, which it returns as a mark.
+    fn adapt(&mut self, to: &Mark, longest: f64) -> Result<Option<Mark>, Failure> {
+        // A first step this short may leave a layer unresolved: the method damps it, and conserves.
+        let negligible = 0.01 * self.stepper.tolerance * self.time_to_next_reading().min(longest);
+        let mut growth: f64 = 5.0;
+        while self.now() < to.at {
+            let (now, first) = (self.now(), self.before_restart.is_some());
+            let (end, dense) = self.choose_end(to.at, self.length.min(longest));
+            let length = end - now;
+            let error = match self.attempt(end) {
+                Ok(()) => self.stepper.error(end, dense),
+                Err(failure @ Failure::Stuck(_)) => return Err(failure),
+                Err(failure) if length < (1e-6 * negligible).max(1e3 * f64::EPSILON * now.abs()) => {
+                    return Err(if failure == Failure::Diverged { Failure::Stuck(now) } else { failure });
+                }
+                Err(_) => {
+                    (self.length, growth) = (0.25 * length, 1.0);
+                    continue;
+                }
+            };
+            let factor = 0.85 / error.sqrt().sqrt();
+            if error > 1.0 && !(first && length <= negligible) {
+                if length < 1e3 * f64::EPSILON * now.abs() {
+                    return Err(Failure::Stuck(now));
+                }
+                (self.length, growth) = (length * if first { factor * factor } else { factor }.clamp(0.1, 0.8), 1.0);
+                continue;
+            }
+            if let Some((guard, fraction)) = self.first_crossing() {
+                return self.reach_event(guard, fraction, end, to).map(Some);
+            }
+            self.accept(end, to);
+            // A step that was cut short to meet a mark says nothing against the longer one.
+            self.length = (length * factor.clamp(0.5, growth)).max(if factor > 1.0 { self.length } else { 0.0 });
+            growth = 5.0;
+            if self.vertices.len() == 2 {
+                self.model.check_inflow(self.survey, self.stepper.newton.operator.mesh)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// The end of a step of about this length, on a reading or a mark if one is near, since the
+    /// ends of steps are more accurate than their insides. Also whether a reading lies inside it.
+    fn choose_end(&self, mark: f64, length: f64) -> (f64, bool) {
+        let (now, times) = (self.now(), &self.run.probes.times);
+        let after = |time: f64| times.partition_point(|&reading| reading <= time);
+        let beyond = after(now + 1.1 * length);
+        let end = if mark - now <= 1.1 * length {
+            mark
+        } else if beyond > after(now + 0.4 * length) && mark - times[beyond - 1] > 0.01 * length {
+            times[beyond - 1]
+        } else {
+            let target = times.get(beyond).map_or(mark, |&reading| reading.min(mark));
+            now + (target - now) / ((target - now) / length).ceil().max(2.0)
+        };
+        (end, times.get(after(now + 1e-6 * length)).is_some_and(|&reading| reading < end - 1e-6 * length))
+    }
+
+    fn guard_value(&self, state: usize, stage: usize) -> f64 {
+        self.stepper.stages[stage].unknowns[self.stepper.newton.operator.mesh.banded + state]
+    }
+
+    /// The guard that first leaves its side during the latest attempt, and the fraction at which it does.
+    fn first_crossing(&self) -> Option<(usize, f64)> {
+        const SAMPLES: usize = 8;
+        let crossing = |(index, guard): (usize, &crate::reduce::Guard)| {
+            let side = if self.stepper.latches[index] { 1.0 } else { -1.0 };
+            let values: [f64; tableau::STAGES] = std::array::from_fn(|stage| side * self.guard_value(guard.state, stage));
+            let at = |fraction: f64| dot(&tableau::dense(fraction, 0), &values);
+            // The slack lets a state rest on its threshold.
+            let slack = 0.01 * self.stepper.tolerance * self.stepper.sizes.of_lumped(guard.state);
+            let mut bracket = [0.0, (0..=SAMPLES).map(|k| k as f64 / SAMPLES as f64).find(|&fraction| at(fraction) < -slack)?];
+            for _ in 0..50 {
+                let middle = 0.5 * (bracket[0] + bracket[1]);
+                bracket[usize::from(at(middle) < 0.0)] = middle;
+            }
+            Some((index, bracket[1]))
+        };
+        self.model.guards.iter().enumerate().filter_map(crossing).min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// Shortens the latest attempt to end where a guard vanishes, and acts on it.
+    fn reach_event(&mut self, guard: usize, fraction: f64, planned: f64, to: &Mark) -> Result<Mark, Failure> {
+        let (now, state) = (self.now(), self.model.guards[guard].state);
+        let shortest = now + (1e-9 * (planned - now)).max(64.0 * f64::EPSILON * now.abs());
+        let mut end = (self.stepper.time + fraction * (planned - self.stepper.time)).max(shortest);
+        let instant = fraction < 1e-6;
+        self.instant_events = if instant { self.instant_events + 1 } else { 0 };
+        if self.instant_events > MOST_INSTANT_EVENTS * self.model.guards.len() {
+            return Err(Failure::Chatters(now));
+        }
+        let slopes = tableau::dense(1.0, 1);
+        let rate_of = |march: &Self, unknown: usize, end: f64| {
+            dot(&slopes, &march.stepper.stages.each_ref().map(|point| point.unknowns[unknown])) / (end - march.stepper.time)
+        };
+        let unknown = self.stepper.newton.operator.mesh.banded + state;
+        self.attempt(end)?;
+        if !instant {
+            let correction = self.guard_value(state, LAST) / rate_of(self, unknown, end);
+            if correction.abs() < 0.1 * (end - now) {
+                end = (end - correction).min(to.at);
+                self.attempt(end)?;
+            }
+        }
+        let rates: Vec<f64> = (0..self.stepper.stages[0].unknowns.len()).map(|index| rate_of(self, index, end)).collect();
+        self.accept(end, to);
+        let motion = self.follow_event(unknown, &rates, instant);
+        let risen = !self.stepper.latches[guard];
+        self.stepper.latches[guard] = risen;
+        if risen {
+            self.model.jumps_on(guard).into_iter().try_for_each(|jump| self.jump(jump))?;
+        }
+        Ok(Mark { motion, jump: true, ..Mark::fixed(end) })
+    }
+
+    /// Moves the derivatives along with the time of an event, and returns that time's own.
+    fn follow_event(&mut self, guard: usize, rates: &[f64], instant: bool) -> Vec<f64> {
+        let (time, point) = (self.stepper.time, &mut self.stepper.stages[0]);
+        let mut motion = Vec::new();
+        for group in 0..self.stepper.newton.groups {
+            let d_unknowns = &mut point.d_unknowns[group * rates.len()..][..rates.len()];
+            // An event that another set off moves with it.
+            let delay = if instant || rates[guard] == 0.0 { Lanes::default() } else { d_unknowns[guard] * (-1.0 / rates[guard]) };
+            d_unknowns.iter_mut().zip(rates).for_each(|(change, &rate)| *change += delay * rate);
+            let d_storages = &mut point.d_storages[group * point.rates.len()..];
+            d_storages.iter_mut().zip(&point.rates).for_each(|(change, &rate)| *change += delay * rate);
+            let moved = delay + self.stepper.drifts.get(group).map_or(Lanes::default(), |drift| drift.at(time));
+            motion.extend_from_slice(&moved.0[..WIDTH]);
+        }
+        if self.stepper.newton.groups > 0 {
+            let moved = |group| Drift { origin: time, at_origin: Lanes::of(&motion, group), strain: Lanes::default() };
+            self.stepper.drifts = (0..self.stepper.newton.groups).map(moved).collect();
+        }
+        motion
+    }
+
+    /// Applies one set of jumps, and finds the storages anew.
+    fn jump(&mut self, jump: usize) -> Result<(), Failure> {
+        let stepper = &mut self.stepper;
+        let (mesh, groups) = (stepper.newton.operator.mesh, stepper.newton.groups);
+        let time = stepper.time.min(stepper.window[1]);
+        let drifts: Vec<Drift> = stepper.drifts.iter().map(|drift| Drift { origin: time, at_origin: drift.at(time), strain: Lanes::default() }).collect();
+        let mut newton = Newton::new(Operator::new(&self.model.jumps[jump].system, mesh, self.run.parameters, self.run.inputs, groups), groups);
+        let mut point = newton.point(&stepper.stages[0]);
+        newton.prepare(time, 1.0, &stepper.latches, &drifts);
+        newton.store(&mut point);
+        (newton.memory, newton.d_memory) = (point.storages.clone(), point.d_storages.clone());
+        newton.prepare(time, 1.0, &stepper.latches, &drifts);
+        newton.settle(&mut point, &mut stepper.sizes)?;
+        newton.differentiate(&mut point);
+        stepper.stages[0] = stepper.newton.point(&point);
+        stepper.newton.prepare(time, 1.0, &stepper.latches, &drifts);
+        stepper.newton.store(&mut stepper.stages[0]);
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! Solves one implicit system by Newton's method, and differentiates the solution by the implicit
+//! function theorem with the same factors.
+
+use crate::equations::Failure;
+use crate::grid::Drift;
+use crate::lanes::{Lanes, add_scaled};
+use crate::model::Work;
+use crate::operator::Operator;
+use crate::sizes::Sizes;
+use crate::system::{Variation, stage};
+
+/// Convergence is quadratic, so an update of this relative size leaves an error at rounding.
+const SETTLED: f64 = 1e-7;
+/// Below this, an update that no longer shrinks is the rounding of an ill-conditioned system.
+const ROUNDING: f64 = 1e-4;
+const MOST_DAMPED_ITERATIONS: usize = 100;
+/// A stage that needs more than this is cheaper to retry with a shorter step.
+const MOST_STAGE_ITERATIONS: usize = 8;
+
+/// The unknowns and the storages with their rates, and the derivatives of each, group after group.
+#[derive(Clone, Debug, Default)]
+pub struct Point {
+    pub unknowns: Vec<f64>,
+    pub storages: Vec<f64>,
+    pub rates: Vec<f64>,
+    pub d_unknowns: Vec<Lanes>,
+    pub d_storages: Vec<Lanes>,
+    pub d_rates: Vec<Lanes>,
+}
+
+impl Point {
+    /// Copies without allocating.
+    pub fn copy(&mut self, from: &Point) {
+        self.unknowns.clone_from(&from.unknowns);
+        self.storages.clone_from(&from.storages);
+        self.rates.clone_from(&from.rates);
+        self.d_unknowns.clone_from(&from.d_unknowns);
+        self.d_storages.clone_from(&from.d_storages);
+        self.d_rates.clone_from(&from.d_rates);
+    }
+}
+
+pub struct Newton<'a> {
+    pub operator: Operator<'a>,
+    pub groups: usize,
+    pub memory: Vec<f64>,
+    pub d_memory: Vec<Lanes>,
+    pub work: Work,
+    update: Vec<f64>,
+    scratch: Vec<f64>,
+    d_scratch: Vec<Lanes>,
+    time: f64,
+    shift: f64,
+    /// The shift at which the matrix was factorised.
+    factored: f64,
+}
+
+impl<'a> Newton<'a> {
+    pub fn new(operator: Operator<'a>, groups: usize) -> Self {
+        let (memories, points) = (operator.memories(), operator.mesh.points().max(1));
+        Newton {
+            memory: vec![0.0; memories],
+            d_memory: vec![Lanes::default(); memories * groups],
+            update: vec![0.0; operator.unknowns()],
+            scratch: vec![0.0; points],
+            d_scratch: vec![Lanes::default(); points],
+            work: Work::default(),
+            time: 0.0,
+            shift: 0.0,
+            factored: f64::NAN,
+            operator,
+            groups,
+        }
+    }
+
+    /// A point of this system's sizes, with the unknowns of `from`.
+    pub fn point(&self, from: &Point) -> Point {
+        let (values, derivatives) = (vec![0.0; self.memory.len()], vec![Lanes::default(); self.d_memory.len()]);
+        let mut point = Point { storages: values.clone(), rates: values, d_storages: derivatives.clone(), d_rates: derivatives, ..from.clone() };
+        point.d_unknowns.resize(self.update.len() * self.groups, Lanes::default());
+        point
+    }
+
+    /// Sets the time and the shift, and takes up the memory as it stands.
+    pub fn prepare(&mut self, time: f64, shift: f64, latches: &[bool], drifts: &[Drift]) {
+        (self.time, self.shift) = (time, shift);
+        self.operator.set_time(time, shift, latches, drifts);
+        self.operator.set_memory(&self.memory);
+    }
+
+    fn is_linear(&self) -> bool {
+        self.operator.system.variation != Variation::WithState
+    }
+
+    fn factor(&mut self, sizes: &Sizes) -> Result<(), Failure> {
+        self.work.factorisations += 1;
+        let regular = self.operator.factor(&sizes.by_unknown);
+        self.factored = if regular { self.shift } else { f64::NAN };
+        if regular { Ok(()) } else { Err(self.failure(Failure::Singular)) }
+    }
+
+    fn failure(&self, otherwise: Failure) -> Failure {
+        let time = Some(self.time).filter(|time| time.is_finite());
+        self.operator.broken_line().map_or(otherwise, |line| Failure::NotFinite { line, time })
+    }
+
+    /// Leaves in `update` minus the Newton update at `unknowns`.
+    fn find_update(&mut self, unknowns: &[f64], refresh: bool, sizes: &Sizes) -> Result<(), Failure> {
+        self.work.evaluations += 1;
+        self.operator.residual(unknowns, &mut self.update);
+        if refresh {
+            self.factor(sizes)?;
+        }
+        self.operator.matrix.solve(&mut self.update);
+        Ok(())
+    }
+
+    /// Takes the last update. The storages follow it linearly, which conserves them exactly.
+    fn finish(&mut self, point: &mut Point) {
+        self.update.iter_mut().for_each(|update| *update = -*update);
+        add_scaled(&mut point.unknowns, 1.0, &self.update);
+        self.operator.storages(&mut point.storages);
+        self.operator.add_storage_change(&self.update, (), &mut self.scratch, &mut point.storages);
+    }
+
+    /// Solves a stage from a good prediction, to a share of the step's tolerance.
+    pub fn correct(&mut self, point: &mut Point, sizes: &Sizes, tolerance: f64) -> Result<(), Failure> {
+        let variation = self.operator.system.variation;
+        // Equal steps differ by the rounding of their end times.
+        let reusable = |slack: f64| (self.factored / self.shift - 1.0).abs() < slack;
+        let mut refresh = variation == Variation::WithTime || !reusable(if self.is_linear() { 1e-11 } else { 1e-3 });
+        let mut previous = f64::NAN;
+        for _ in 0..MOST_STAGE_ITERATIONS {
+            self.find_update(&point.unknowns, refresh, sizes)?;
+            if self.is_linear() && self.update.iter().sum::<f64>().is_finite() {
+                self.finish(point);
+                return Ok(());
+            }
+            let size = sizes.largest(&self.update, &point.unknowns);
+            let contraction = size / previous;
+            if !size.is_finite() || (contraction > 2.0 && refresh && size > tolerance) {
+                break;
+            }
+            let left = if contraction < 0.5 { size * contraction / (1.0 - contraction) } else { size };
+            // Derivatives come from the Jacobian before the last update, so that must be small too.
+            if left < 0.03 * tolerance && (self.groups == 0 || (refresh && size < 10.0 * tolerance)) {
+                self.finish(point);
+                return Ok(());
+            }
+            add_scaled(&mut point.unknowns, -1.0, &self.update);
+            refresh = self.groups > 0 || contraction > 0.1 || size > 0.03;
+            previous = size;
+        }
+        Err(self.failure(Failure::Diverged))
+    }
+
+    /// Solves from a poor guess, to rounding. The damping is Deuflhard's test of natural
+    /// monotonicity, which no scaling of the equations can upset.
+    pub fn settle(&mut self, point: &mut Point, sizes: &mut Sizes) -> Result<(), Failure> {
+        let (mut direction, mut trial) = (Vec::new(), Vec::new());
+        let mut length: f64 = 1.0;
+        for _ in 0..MOST_DAMPED_ITERATIONS {
+            sizes.weigh(&point.unknowns);
+            self.find_update(&point.unknowns, true, sizes)?;
+            if !self.update.iter().sum::<f64>().is_finite() {
+                return Err(self.failure(Failure::Singular));
+            }
+            let size = sizes.largest(&self.update, &point.unknowns);
+            if self.is_linear() || size < SETTLED {
+                self.finish(point);
+                return Ok(());
+            }
+            direction.clone_from(&self.update);
+            let weights = sizes.weights_towards(&point.unknowns, &direction);
+            let norm = |vector: &[f64]| vector.iter().zip(&weights).map(|(v, w)| (v * w).powi(2)).sum::<f64>().sqrt();
+            length = (10.0 * length).min(1.0);
+            loop {
+                trial.clone_from(&point.unknowns);
+                add_scaled(&mut trial, -length, &direction);
+                self.find_update(&trial, false, sizes)?;
+                if norm(&self.update) <= (1.0 - 0.25 * length) * norm(&direction) {
+                    break;
+                }
+                if size < ROUNDING && length < 0.1 {
+                    self.find_update(&point.unknowns, false, sizes)?;
+                    self.finish(point);
+                    return Ok(());
+                }
+                length /= 3.0;
+                if length < 1e-12 {
+                    return Err(Failure::Diverged);
+                }
+            }
+            std::mem::swap(&mut point.unknowns, &mut trial);
+        }
+        Err(Failure::Diverged)
+    }
+
+    /// The derivatives of a solved point, given those of the memory.
+    pub fn differentiate(&mut self, point: &mut Point) {
+        if self.groups == 0 {
+            return;
+        }
+        if self.is_linear() {
+            self.operator.evaluate(&point.unknowns);
+        }
+        self.operator.prepare_derivatives();
+        let (unknowns, memories) = (self.update.len(), self.memory.len());
+        for group in 0..self.groups {
+            let memory = &self.d_memory[group * memories..][..memories];
+            self.operator.respond(memory, group, &mut self.d_scratch, &mut point.d_unknowns[group * unknowns..][..unknowns]);
+        }
+        self.differentiate_storages(point);
+    }
+
+    fn differentiate_storages(&mut self, point: &mut Point) {
+        let (unknowns, memories) = (self.update.len(), self.memory.len());
+        point.d_storages.fill(Lanes::default());
+        for group in 0..self.groups {
+            let (change, storages) = (&point.d_unknowns[group * unknowns..][..unknowns], &mut point.d_storages[group * memories..][..memories]);
+            self.operator.add_storage_change(change, group, &mut self.d_scratch, storages);
+        }
+    }
+
+    /// Fills in the storages, and their derivatives, from unknowns that another system found.
+    pub fn store(&mut self, point: &mut Point) {
+        self.operator.evaluate(&point.unknowns);
+        self.operator.storages(&mut point.storages);
+        if self.groups > 0 {
+            self.operator.run(stage::JACOBIAN);
+            self.operator.prepare_derivatives();
+            self.differentiate_storages(point);
+        }
+    }
+
+    /// The change of the unknowns that the memory, read as an error in the storages, would cause.
+    /// Stiff modes come out damped, as they will be by the next step.
+    pub fn filter_error(&mut self) -> &mut [f64] {
+        self.operator.respond(&self.memory, (), &mut self.scratch, &mut self.update);
+        &mut self.update
+    }
+}

@@ -1,0 +1,90 @@
+//! What a run learns about its own mesh: where the solution is rough, and where advection dominates.
+
+use crate::mesh::Mesh;
+use crate::operator::Operator;
+use crate::sizes::Extent;
+use crate::system::stage;
+
+/// How one field moves through one element, on average.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flow {
+    /// The mean magnitude of the advection coefficient.
+    pub speed: f64,
+    /// The mean diffusion coefficient.
+    pub diffusion: f64,
+    /// Positive if the equation is written with its storage or its diffusion the usual way round.
+    pub orientation: f64,
+    /// The mean advection coefficient, with its sign.
+    pub velocity: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Survey {
+    /// For each element and field, the two highest Legendre coefficients summed over time.
+    accumulated: Vec<f64>,
+    /// Their mean up to a reading, at the reading where that is largest.
+    worst: Vec<f64>,
+    pub flows: Vec<Flow>,
+    elapsed: f64,
+    /// The least value and the greatest magnitude of each base of a fractional power.
+    bases: Vec<[f64; 2]>,
+}
+
+impl Survey {
+    pub fn new(mesh: &Mesh) -> Survey {
+        let cells = mesh.elements * mesh.fields;
+        Survey { accumulated: vec![0.0; cells], worst: vec![0.0; cells], flows: vec![Flow::default(); cells], elapsed: 0.0, bases: Vec::new() }
+    }
+
+    /// Takes in the operator's latest evaluation, which stands for this length of time.
+    pub fn measure(&mut self, operator: &mut Operator, unknowns: &[f64], length: f64, has_reading: bool) {
+        let mesh = operator.mesh;
+        self.elapsed += length;
+        for (cell, sum) in self.accumulated.iter_mut().enumerate() {
+            let modes = mesh.element.modes.iter().take(mesh.element.degree);
+            *sum += length * modes.map(|mode| mesh.combine(mode, cell / mesh.fields, cell % mesh.fields, unknowns).abs()).sum::<f64>();
+        }
+        if has_reading {
+            self.note_worst();
+        }
+        operator.run(stage::DIAGNOSIS);
+        let (interior, count) = (&operator.parts[0], mesh.element.degree + 1);
+        let share = length / self.elapsed;
+        for transport in &interior.block.transport {
+            let [speed, diffusion, capacity] = [transport.speed, transport.diffusion, transport.capacity].map(|slot| interior.registers.get(slot));
+            for element in 0..mesh.elements {
+                let mean = |values: &[f64]| values[element * count..][..count].iter().sum::<f64>() / count as f64;
+                let magnitude = speed[element * count..][..count].iter().map(|speed| speed.abs()).sum::<f64>() / count as f64;
+                let flow = &mut self.flows[element * mesh.fields + transport.field];
+                let now = [magnitude, mean(diffusion).abs(), mean(speed), if mean(capacity) != 0.0 { mean(capacity) } else { mean(diffusion) }];
+                for (kept, now) in [&mut flow.speed, &mut flow.diffusion, &mut flow.velocity, &mut flow.orientation].into_iter().zip(now) {
+                    *kept += if now.is_finite() { share * (now - *kept) } else { 0.0 };
+                }
+            }
+        }
+        let bases = operator.parts.iter().flat_map(|part| part.block.bases.iter().map(|&slot| part.registers.get(slot)));
+        for (index, values) in bases.enumerate() {
+            if index == self.bases.len() {
+                self.bases.push([0.0; 2]);
+            }
+            self.bases[index] = values.iter().fold(self.bases[index], |[least, most], &value| [least.min(value), most.max(value.abs())]);
+        }
+    }
+
+    pub fn note_worst(&mut self) {
+        for (worst, sum) in self.worst.iter_mut().zip(&self.accumulated) {
+            *worst = worst.max(sum / self.elapsed);
+        }
+    }
+
+    /// The relative roughness of each element, in its roughest field.
+    pub fn roughness(&self, fields: usize, extents: &[Extent]) -> Vec<f64> {
+        let relative = |cells: &[f64]| cells.iter().zip(extents).map(|(worst, extent)| worst / extent.size()).fold(0.0, f64::max);
+        self.worst.chunks_exact(fields.max(1)).map(relative).collect()
+    }
+
+    /// How far below zero the base of a fractional power went, as a share of its magnitude.
+    pub fn undershoot(&self) -> f64 {
+        self.bases.iter().map(|[least, most]| -least / most).fold(0.0, f64::max)
+    }
+}

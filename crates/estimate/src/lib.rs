@@ -1,6 +1,13 @@
 //! Optimisers and the account of uncertainty. Nothing here knows what a residual means.
 
 pub mod adam;
+pub mod covariance;
 pub mod lbfgs;
 pub mod levenberg_marquardt;
+pub mod linear;
+pub mod local;
+pub mod noise;
 pub mod objective;
+pub mod profile;
+pub mod search;
+pub mod serial;

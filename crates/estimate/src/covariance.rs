@@ -28,8 +28,11 @@ impl Covariance {
     /// (JᵀJ)⁻¹. `magnitudes` are plausible sizes of the unknowns, and `signal` that of the weighted data.
     pub fn new(triangle: &Triangle, magnitudes: &[f64], signal: f64) -> Covariance {
         let (size, lengths) = (triangle.unknowns(), triangle.lengths());
-        let has_effect = |j: usize| lengths[j] > 0.0 && (magnitudes[j] == 0.0 || lengths[j] * magnitudes[j] > NO_EFFECT * signal);
-        let units: Vec<f64> = (0..size).map(|j| if has_effect(j) { 1.0 / lengths[j] } else { magnitudes[j].max(f64::MIN_POSITIVE.sqrt()) }).collect();
+        let has_effect =
+            |j: usize| lengths[j] > 0.0 && (magnitudes[j] == 0.0 || lengths[j] * magnitudes[j] > NO_EFFECT * signal);
+        let units: Vec<f64> = (0..size)
+            .map(|j| if has_effect(j) { 1.0 / lengths[j] } else { magnitudes[j].max(f64::MIN_POSITIVE.sqrt()) })
+            .collect();
         let scaled = Mat::from_fn(size, size, |i, j| if has_effect(j) { triangle.0[(i, j)] * units[j] } else { 0.0 });
         let mut covariance = Covariance { factors: Vec::new(), free: Vec::new(), units };
         let Some(svd) = (size > 0).then(|| scaled.svd().ok()).flatten() else {
@@ -60,7 +63,8 @@ impl Covariance {
 
     /// The standard deviation of a quantity with this gradient, if the data fix it.
     pub fn sd(&self, gradient: &[f64]) -> Option<f64> {
-        (self.free.is_empty() || self.determines(gradient)).then(|| self.factors.iter().map(|factor| dot(factor, gradient).powi(2)).sum::<f64>().sqrt())
+        (self.free.is_empty() || self.determines(gradient))
+            .then(|| self.factors.iter().map(|factor| dot(factor, gradient).powi(2)).sum::<f64>().sqrt())
     }
 
     /// The standard deviation of each unknown.
@@ -78,17 +82,32 @@ impl Covariance {
     pub fn influence(&self, linearised: &Linearised) -> Mat<f64> {
         let factors = Mat::from_fn(self.units.len(), self.factors.len(), |j, k| self.factors[k][j]);
         let mut influence = Mat::zeros(linearised.residuals.len(), self.factors.len());
-        faer::linalg::matmul::matmul(&mut influence, faer::Accum::Replace, linearised.matrix(), &factors, 1.0, faer::Par::Seq);
+        faer::linalg::matmul::matmul(
+            &mut influence,
+            faer::Accum::Replace,
+            linearised.matrix(),
+            &factors,
+            1.0,
+            faer::Par::Seq,
+        );
         influence
     }
 
     /// The covariance when the errors, seen along the factors, have the covariance `spread` in
     /// place of the identity. No direction is allowed to shrink.
     pub fn widened(&self, spread: &Mat<f64>) -> Covariance {
-        let Some(eigen) = (spread.nrows() > 0).then(|| spread.self_adjoint_eigen(faer::Side::Lower).ok()).flatten() else { return self.clone() };
+        let Some(eigen) = (spread.nrows() > 0).then(|| spread.self_adjoint_eigen(faer::Side::Lower).ok()).flatten()
+        else {
+            return self.clone();
+        };
         let combined = |k: usize| {
             let scale = eigen.S()[k].max(1.0).sqrt();
-            (0..self.units.len()).map(|j| scale * self.factors.iter().enumerate().map(|(l, factor)| factor[j] * eigen.U()[(l, k)]).sum::<f64>()).collect()
+            (0..self.units.len())
+                .map(|j| {
+                    scale
+                        * self.factors.iter().enumerate().map(|(l, factor)| factor[j] * eigen.U()[(l, k)]).sum::<f64>()
+                })
+                .collect()
         };
         Covariance { factors: (0..self.factors.len()).map(combined).collect(), ..self.clone() }
     }
@@ -101,7 +120,9 @@ impl Covariance {
         let loose: Vec<usize> = (0..size).filter(|&j| self.free.iter().any(|free| free[j].abs() > LEAK)).collect();
         let project = |&i: &usize| {
             let mut row = vec![0.0; size];
-            loose.iter().for_each(|&j| row[j] = f64::from(i == j) - self.free.iter().map(|free| free[i] * free[j]).sum::<f64>());
+            loose.iter().for_each(|&j| {
+                row[j] = f64::from(i == j) - self.free.iter().map(|free| free[i] * free[j]).sum::<f64>()
+            });
             row
         };
         let mut rows: Vec<Vec<f64>> = loose.iter().map(project).collect();

@@ -47,7 +47,9 @@ impl Linearised {
     /// The triangle of [J r].
     pub fn triangle(&self) -> Triangle {
         let size = self.unknowns();
-        let entry = |row: usize, column: usize| if column < size { self.jacobian[row * size + column] } else { self.residuals[row] };
+        let entry = |row: usize, column: usize| {
+            if column < size { self.jacobian[row * size + column] } else { self.residuals[row] }
+        };
         Triangle(triangle(self.residuals.len(), size + 1, entry))
     }
 }
@@ -63,7 +65,12 @@ pub fn triangle(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> f64
     let block = BLOCK.max(4 * columns);
     for first in (0..rows).step_by(block) {
         let (kept, count) = (upper.nrows(), block.min(rows - first));
-        let mut stacked = Mat::from_fn(kept + count, columns, |i, j| if i < kept { upper[(i, j)] } else { entry(first + i - kept, j) });
+        let mut stacked =
+            Mat::from_fn(
+                kept + count,
+                columns,
+                |i, j| if i < kept { upper[(i, j)] } else { entry(first + i - kept, j) },
+            );
         householder(&mut stacked);
         upper = Mat::from_fn(columns.min(kept + count), columns, |i, j| if i <= j { stacked[(i, j)] } else { 0.0 });
     }
@@ -103,7 +110,9 @@ impl Triangle {
     /// ‖J step + share·r‖².
     pub fn sum_after(&self, step: &[f64], share: f64) -> f64 {
         let size = self.unknowns();
-        (0..=size).map(|i| (i..size).fold(share * self.0[(i, size)], |sum, j| sum + self.0[(i, j)] * step[j]).powi(2)).sum()
+        (0..=size)
+            .map(|i| (i..size).fold(share * self.0[(i, size)], |sum, j| sum + self.0[(i, j)] * step[j]).powi(2))
+            .sum()
     }
 
     /// Multiplies each column of J by a factor, as a change of unknowns does.
@@ -130,14 +139,15 @@ impl Triangle {
         let mut scaled = vec![0.0; count];
         step.fill(0.0);
         for k in (0..count).rev() {
-            scaled[k] = -(k + 1..count).fold(upper[(k, count)], |sum, l| sum + upper[(k, l)] * scaled[l]) / upper[(k, k)];
+            scaled[k] =
+                -(k + 1..count).fold(upper[(k, count)], |sum, l| sum + upper[(k, l)] * scaled[l]) / upper[(k, k)];
             step[free[k]] = scaled[k] / lengths[free[k]];
         }
     }
 
-    /// The Gauss-Newton step from `x` that stays within the bounds.
-    pub fn bounded_step(&self, x: &[f64], bounds: &[[f64; 2]]) -> Vec<f64> {
-        let (mut damping, mut step) = (vec![0.0; x.len()], vec![0.0; x.len()]);
+    /// The damped step from `x` that stays within the bounds.
+    pub fn bounded_step(&self, x: &[f64], bounds: &[[f64; 2]], damping: &[f64]) -> Vec<f64> {
+        let (mut damping, mut step) = (damping.to_vec(), vec![0.0; x.len()]);
         for (j, gradient) in self.gradient().enumerate() {
             if (x[j] <= bounds[j][0] && gradient >= 0.0) || (x[j] >= bounds[j][1] && gradient <= 0.0) {
                 damping[j] = f64::INFINITY;
@@ -145,7 +155,9 @@ impl Triangle {
         }
         loop {
             self.damped_step(&damping, &mut step);
-            let room = |j: usize| if step[j] == 0.0 { 1.0 } else { ((bounds[j][usize::from(step[j] > 0.0)] - x[j]) / step[j]).min(1.0) };
+            let room = |j: usize| {
+                if step[j] == 0.0 { 1.0 } else { ((bounds[j][usize::from(step[j] > 0.0)] - x[j]) / step[j]).min(1.0) }
+            };
             match (0..x.len()).find(|&j| room(j) <= 0.0) {
                 Some(pressed) => damping[pressed] = f64::INFINITY,
                 None => {

@@ -63,7 +63,10 @@ impl Chart {
         let [low, high] = unknown.range;
         let one_sided = |near: f64, far: f64, x: f64| {
             let origin = near.min(0.0);
-            (near.is_finite() && x > origin && (far == f64::INFINITY || (near >= 0.0 && far > 20.0 * near.max(0.5 * x.min(unknown.guess.abs()))))).then_some(origin)
+            (near.is_finite()
+                && x > origin
+                && (far == f64::INFINITY || (near >= 0.0 && far > 20.0 * near.max(0.5 * x.min(unknown.guess.abs())))))
+            .then_some(origin)
         };
         match (one_sided(low, high, x), one_sided(-high, -low, -x)) {
             (Some(origin), _) => Chart::Logarithmic { origin, sign: 1.0 },
@@ -132,12 +135,42 @@ pub struct Minimum {
     pub iterations: usize,
 }
 
+impl Minimum {
+    /// Whether this is a minimum for all practical purposes: no step up to about a tenth of the
+    /// unknowns' sizes promises to lower the sum by `gain`.
+    pub fn is_stationary(&self, unknowns: &[Unknown], signal: f64, gain: f64) -> bool {
+        let triangle = self.linearised.triangle();
+        let reach: Vec<f64> = sizes(&self.x, &triangle.lengths(), signal).iter().map(|size| 0.1 * size).collect();
+        let bounds: Vec<[f64; 2]> = unknowns.iter().map(|unknown| unknown.range).collect();
+        self.stop == Stop::Converged || is_flat(&triangle, &self.x, &bounds, &reach, gain)
+    }
+}
+
+/// Whether no step of about `reach` promises to lower the sum by `gain`.
+fn is_flat(triangle: &Triangle, x: &[f64], bounds: &[[f64; 2]], reach: &[f64], gain: f64) -> bool {
+    let damping: Vec<f64> = reach.iter().map(|reach| gain / (reach * reach)).collect();
+    // A bound that cuts the step short is no sign of flatness, so only those that are reached count.
+    let reached: Vec<[f64; 2]> = x
+        .iter()
+        .zip(bounds)
+        .map(|(&x, &[low, high])| {
+            [if x <= low { low } else { f64::NEG_INFINITY }, if x >= high { high } else { f64::INFINITY }]
+        })
+        .collect();
+    let step = triangle.bounded_step(x, &reached, &damping);
+    triangle.sum_after(&vec![0.0; x.len()], 1.0) - triangle.sum_after(&step, 1.0) <= gain
+}
+
 /// The size against which each unknown's changes are judged: its value, unless that is far from
 /// the change that would move the model by the whole signal, as it is for a zero or a date.
 pub fn sizes(x: &[f64], lengths: &[f64], signal: f64) -> Vec<f64> {
     let size = |(x, length): (&f64, &f64)| {
         let natural = signal / length;
-        if natural.is_finite() && natural > 0.0 { x.abs().clamp(if x.abs() < 1e-6 * natural { 1e-2 * natural } else { 0.0 }, 30.0 * natural) } else { x.abs() }
+        if natural.is_finite() && natural > 0.0 {
+            x.abs().clamp(if x.abs() < 1e-6 * natural { 1e-2 * natural } else { 0.0 }, 30.0 * natural)
+        } else {
+            x.abs()
+        }
     };
     x.iter().zip(lengths).map(size).collect()
 }
@@ -153,7 +186,17 @@ pub fn descend(
 ) -> Option<Minimum> {
     let charts: Vec<Chart> = unknowns.iter().zip(start).map(|(unknown, &x)| Chart::of(unknown, x)).collect();
     let bounds: Vec<[f64; 2]> = unknowns.iter().map(|unknown| unknown.range).collect();
-    let mut run = Charted { model, charts, bounds, precision, abandon, anchor: (Vec::new(), Vec::new()), latest: None, last_step: None };
+    let mut run = Charted {
+        model,
+        charts,
+        bounds,
+        precision,
+        abandon,
+        anchor: (Vec::new(), Vec::new()),
+        latest: None,
+        last_step: None,
+        flat: false,
+    };
     let mut x = start.to_vec();
     let (mut stop, mut iterations) = run.minimise(&mut x, precision.iterations)?;
     if run.last_step.is_none() && stop != Stop::Requested && run.charts.iter().any(|chart| *chart != Chart::PLAIN) {
@@ -184,14 +227,19 @@ struct Charted<'a, M> {
     /// The triangle at the current point, in x and in z.
     latest: Option<[Triangle; 2]>,
     last_step: Option<Vec<f64>>,
+    flat: bool,
 }
 
 impl<M: Residuals> Charted<'_, M> {
     fn values(&self, z: &[f64]) -> Vec<f64> {
         let value = |j: usize| {
             let [low, high] = self.bounds[j];
-            let known = [(self.anchor.0[j], self.anchor.1[j]), (self.charts[j].to(low), low), (self.charts[j].to(high), high)];
-            known.iter().find(|pair| pair.0 == z[j]).map_or_else(|| self.charts[j].from(z[j]).clamp(low, high), |pair| pair.1)
+            let known =
+                [(self.anchor.0[j], self.anchor.1[j]), (self.charts[j].to(low), low), (self.charts[j].to(high), high)];
+            known
+                .iter()
+                .find(|pair| pair.0 == z[j])
+                .map_or_else(|| self.charts[j].from(z[j]).clamp(low, high), |pair| pair.1)
         };
         (0..z.len()).map(value).collect()
     }
@@ -215,7 +263,10 @@ impl<M: Residuals> Charted<'_, M> {
         };
         let summary = minimise(self, &mut z, &settings);
         *x = self.values(&z);
-        (summary.stop != Stop::Failed).then_some((summary.stop, summary.iterations))
+        (summary.stop != Stop::Failed).then_some((
+            if std::mem::take(&mut self.flat) { Stop::Converged } else { summary.stop },
+            summary.iterations,
+        ))
     }
 }
 
@@ -249,17 +300,24 @@ impl<M: Residuals> LeastSquares for Charted<'_, M> {
     fn finished(&mut self, z: &[f64], sum: f64) -> bool {
         let Some([plain, _]) = &self.latest else { return false };
         let x = self.values(z);
-        let step = plain.bounded_step(&x, &self.bounds);
+        let step = plain.bounded_step(&x, &self.bounds, &vec![0.0; x.len()]);
         let sizes = sizes(&x, &plain.lengths(), self.model.signal());
         let within = |share: f64| step.iter().zip(&sizes).all(|(step, size)| step.abs() <= share * size);
         let gain = sum - plain.sum_after(&step, 1.0);
-        let meets_bound = (0..x.len()).any(|j| step[j] != 0.0 && self.bounds[j].iter().any(|bound| (x[j] + step[j] - bound).abs() <= 1e-9 * step[j].abs()));
+        let meets_bound = (0..x.len()).any(|j| {
+            step[j] != 0.0 && self.bounds[j].iter().any(|bound| (x[j] + step[j] - bound).abs() <= 1e-9 * step[j].abs())
+        });
         // The last step is taken on trust, so it must be short enough for the linear model.
-        let slight = gain <= self.precision.relative_gain * sum + self.precision.absolute_gain && within(0.03);
+        let enough = self.precision.relative_gain * sum + self.precision.absolute_gain;
+        let slight = gain <= enough && within(0.03);
         if !meets_bound && (slight || within(self.precision.step)) {
             self.last_step = Some(step);
             return true;
         }
-        (self.abandon)(&x, sum, self.model.work())
+        // On a plateau, or in a valley that runs off to infinity, the full step never gets short.
+        self.flat = z != self.anchor.0
+            && !within(0.03)
+            && is_flat(plain, &x, &self.bounds, &sizes, 0.3 * enough.max(1e-9 * sum));
+        self.flat || (self.abandon)(&x, sum, self.model.work())
     }
 }

@@ -38,7 +38,11 @@ pub fn levels(groups: &[Scatter]) -> Option<Vec<Level>> {
         // A group that borrows much leans on one common level, and then has that level's freedom.
         let weight = borrowed * (1.0 + borrowed);
         let variance = (group.sum + weight * common * group.scale.powi(2)) / (group.freedom + weight);
-        Level { sigma: variance.sqrt().max(LEAST_NOISE * group.scale), freedom: group.freedom + borrowed, pooled: borrowed > 0.01 }
+        Level {
+            sigma: variance.sqrt().max(LEAST_NOISE * group.scale),
+            freedom: group.freedom + borrowed,
+            pooled: borrowed > 0.01,
+        }
     };
     (total > 0.5).then(|| groups.iter().map(level).collect())
 }

@@ -20,7 +20,15 @@ struct Point {
 
 /// The end of one unknown's interval, on the lower (0) or upper (1) side, at which the sum of squares
 /// has risen by `reach`². It is the end of the range if the sum never rises that far.
-pub fn end(model: &mut impl Residuals, unknowns: &[Unknown], best: &Minimum, covariance: &Covariance, j: usize, side: usize, reach: f64) -> f64 {
+pub fn end(
+    model: &mut impl Residuals,
+    unknowns: &[Unknown],
+    best: &Minimum,
+    covariance: &Covariance,
+    j: usize,
+    side: usize,
+    reach: f64,
+) -> f64 {
     let (value, bound, sd) = (best.x[j], unknowns[j].range[side], covariance.entry(j, j).sqrt());
     if value == bound {
         return bound;
@@ -28,11 +36,15 @@ pub fn end(model: &mut impl Residuals, unknowns: &[Unknown], best: &Minimum, cov
     let charts: Vec<Chart> = unknowns.iter().zip(&best.x).map(|(unknown, &x)| Chart::of(unknown, x)).collect();
     // A logarithm is no help on the way up from a value that is zero within its error.
     let chart = match charts[j] {
-        Chart::Logarithmic { sign, .. } if sd > charts[j].slope(value).abs() && (side == 1) == (sign > 0.0) => Chart::Linear { unit: None },
+        Chart::Logarithmic { sign, .. } if sd > charts[j].slope(value).abs() && (side == 1) == (sign > 0.0) => {
+            Chart::Linear { unit: None }
+        }
         chart => chart,
     };
     let direction = (2.0 * side as f64 - 1.0) * chart.slope(value).signum();
-    let at = |distance: f64| chart.from(chart.to(value) + direction * distance).clamp(unknowns[j].range[0], unknowns[j].range[1]);
+    let at = |distance: f64| {
+        chart.from(chart.to(value) + direction * distance).clamp(unknowns[j].range[0], unknowns[j].range[1])
+    };
     let first = reach * sd / chart.slope(value).abs();
     let (longest, unlimited) = match chart {
         Chart::Logarithmic { .. } => (2.0, NO_LIMIT.ln()),
@@ -43,7 +55,9 @@ pub fn end(model: &mut impl Residuals, unknowns: &[Unknown], best: &Minimum, cov
     let mut held = unknowns.to_vec();
     let mut inside = Point { distance: 0.0, root: 0.0, x: best.x.clone() };
     // The change of each unknown's variable with the distance, to start each descent from.
-    let mut trend: Vec<f64> = (0..held.len()).map(|k| direction * covariance.entry(k, j) / (sd * sd) * chart.slope(value) / charts[k].slope(best.x[k])).collect();
+    let mut trend: Vec<f64> = (0..held.len())
+        .map(|k| direction * covariance.entry(k, j) / (sd * sd) * chart.slope(value) / charts[k].slope(best.x[k]))
+        .collect();
     let mut outside: Option<Point> = None;
     let mut distance = first.min(longest).min(farthest);
     for _ in 0..MOST_POINTS {
@@ -55,14 +69,16 @@ pub fn end(model: &mut impl Residuals, unknowns: &[Unknown], best: &Minimum, cov
         };
         let starts = [(0..held.len()).map(predicted).collect(), inside.x.clone()];
         let reached = starts.into_iter().find_map(|start: Vec<f64>| {
-            let start: Vec<f64> = start.iter().zip(&held).map(|(x, unknown)| x.clamp(unknown.range[0], unknown.range[1])).collect();
+            let start: Vec<f64> =
+                start.iter().zip(&held).map(|(x, unknown)| x.clamp(unknown.range[0], unknown.range[1])).collect();
             descend(model, &held, &start, precision, &|_, _, _| false)
         });
         let point = match reached {
             Some(minimum) => Point { distance, root: (minimum.sum - best.sum).max(0.0).sqrt(), x: minimum.x },
             None => Point { distance, root: f64::INFINITY, x: Vec::new() },
         };
-        let secant = |a: &Point, b: &Point| a.distance + (b.distance - a.distance) * (reach - a.root) / (b.root - a.root);
+        let secant =
+            |a: &Point, b: &Point| a.distance + (b.distance - a.distance) * (reach - a.root) / (b.root - a.root);
         let extended = secant(&inside, &point);
         if (point.root / reach - 1.0).abs() < CLOSE && (extended / distance - 1.0).abs() < 2.0 * CLOSE {
             return at(extended);
@@ -85,7 +101,10 @@ pub fn end(model: &mut impl Residuals, unknowns: &[Unknown], best: &Minimum, cov
                 }
                 secant(&inside, outside).max(inside.distance + 0.15 * width).min(outside.distance - 0.05 * width)
             }
-            None => if extended > distance { extended } else { f64::INFINITY }.min(3.0 * distance).min(distance + longest).min(farthest),
+            None => if extended > distance { extended } else { f64::INFINITY }
+                .min(3.0 * distance)
+                .min(distance + longest)
+                .min(farthest),
         };
     }
     outside.map_or(bound, |outside| at(outside.distance))

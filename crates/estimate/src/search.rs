@@ -72,13 +72,19 @@ impl<M> Found<M> {
 }
 
 /// Searches for the lowest minimum. `progress` hears the number of descents made.
-pub fn search<M: Residuals>(model: &M, unknowns: &[Unknown], plan: Plan, progress: &(dyn Fn(usize) + Sync)) -> Outcome<M> {
+pub fn search<M: Residuals>(
+    model: &M,
+    unknowns: &[Unknown],
+    plan: Plan,
+    progress: &(dyn Fn(usize) + Sync),
+) -> Outcome<M> {
     let guess: Vec<f64> = unknowns.iter().map(|unknown| unknown.guess).collect();
     let mut first = model.clone();
     let minimum = descend(&mut first, unknowns, &guess, plan.precision, &|_, _, _| false);
     let descent_work = (first.work() - model.work()).max(1.0);
     let mut solve_work = descent_work / minimum.as_ref().map_or(1.0, |minimum| 2.0 + 2.0 * minimum.iterations as f64);
-    let mut outcome = Outcome { found: minimum.map(|minimum| Found::new(minimum, first)).into_iter().collect(), starts: 1 };
+    let mut outcome =
+        Outcome { found: minimum.map(|minimum| Found::new(minimum, first)).into_iter().collect(), starts: 1 };
     let searched = unknowns.iter().filter(|unknown| unknown.searched).count();
     let mut budget = (FIRST_BUDGET * descent_work).clamp(BUDGET_RANGE[0], BUDGET_RANGE[1]);
     let mut random = ChaCha8Rng::seed_from_u64(plan.seed);
@@ -92,7 +98,8 @@ pub fn search<M: Residuals>(model: &M, unknowns: &[Unknown], plan: Plan, progres
         progress(outcome.starts);
         let count = ((0.3 * budget / solve_work) as usize).min((60 * searched) << round).max(2 * descents);
         let base = outcome.found.first().map_or(model, |found| &found.model).clone();
-        let points = scatter(unknowns, outcome.found.first().map(|found| &found.minimum.x[..]), count, decades, &mut random);
+        let points =
+            scatter(unknowns, outcome.found.first().map(|found| &found.minimum.x[..]), count, decades, &mut random);
         let screen = |x: Vec<f64>| {
             let mut model = base.clone();
             let sum = model.evaluate(&x, false).map(|linearised| linearised.sum_of_squares());
@@ -115,7 +122,10 @@ pub fn search<M: Residuals>(model: &M, unknowns: &[Unknown], plan: Plan, progres
         reached.into_iter().for_each(|found| outcome.add(unknowns, found, plan.resolution));
         let now = outcome.found.first().map_or(f64::INFINITY, |found| found.minimum.sum);
         let improved = now < 0.9 * best - plan.resolution;
-        if plan.starts.is_some() || (now <= plan.good_sum && (!improved || now <= plan.resolution)) || (budget >= BUDGET_RANGE[1] && !improved && round > 0) {
+        if plan.starts.is_some()
+            || (now <= plan.good_sum && (!improved || now <= plan.resolution))
+            || (budget >= BUDGET_RANGE[1] && !improved && round > 0)
+        {
             break;
         }
         budget = (3.0 * budget).min(BUDGET_RANGE[1]);
@@ -137,7 +147,13 @@ impl<M> Outcome<M> {
 }
 
 /// A Latin hypercube over the ranges, or over some decades round the guess where they are open.
-fn scatter(unknowns: &[Unknown], best: Option<&[f64]>, count: usize, decades: f64, random: &mut ChaCha8Rng) -> Vec<Vec<f64>> {
+fn scatter(
+    unknowns: &[Unknown],
+    best: Option<&[f64]>,
+    count: usize,
+    decades: f64,
+    random: &mut ChaCha8Rng,
+) -> Vec<Vec<f64>> {
     let mut points = vec![Vec::with_capacity(unknowns.len()); count];
     for (j, unknown) in unknowns.iter().enumerate() {
         let mut strata: Vec<usize> = (0..count).collect();
@@ -154,7 +170,13 @@ fn scatter(unknowns: &[Unknown], best: Option<&[f64]>, count: usize, decades: f6
                 Chart::Linear { unit: Some(width) } => low + fraction * width,
                 chart @ Chart::Logarithmic { .. } => {
                     let ends = [low, high].map(|bound| chart.to(bound));
-                    let open = |end: f64, side: f64| if end.is_finite() && ends.iter().all(|end| end.is_finite()) { end } else { (chart.to(centre) + side * reach).clamp(ends[0].min(ends[1]), ends[0].max(ends[1])) };
+                    let open = |end: f64, side: f64| {
+                        if end.is_finite() && ends.iter().all(|end| end.is_finite()) {
+                            end
+                        } else {
+                            (chart.to(centre) + side * reach).clamp(ends[0].min(ends[1]), ends[0].max(ends[1]))
+                        }
+                    };
                     let [from, to] = [open(ends[0].min(ends[1]), -1.0), open(ends[0].max(ends[1]), 1.0)];
                     chart.from(from + fraction * (to - from))
                 }
@@ -179,12 +201,16 @@ fn choose_starts(unknowns: &[Unknown], mut screened: Vec<(f64, Vec<f64>)>, count
         values
     };
     let columns: Vec<Vec<f64>> = searched.iter().map(sorted).collect();
-    let rank = |x: &[f64], k: usize| columns[k].partition_point(|&value| value < x[searched[k]]) as f64 / screened.len() as f64;
+    let rank = |x: &[f64], k: usize| {
+        columns[k].partition_point(|&value| value < x[searched[k]]) as f64 / screened.len() as f64
+    };
     let apart = 0.4 / (count as f64).powf(1.0 / searched.len() as f64);
     let mut chosen: Vec<&(f64, Vec<f64>)> = Vec::new();
     for point in &screened {
         // Points with the very same sum lie on one plateau.
-        let crowds = |other: &&(f64, Vec<f64>)| other.0 == point.0 || (0..searched.len()).all(|k| (rank(&point.1, k) - rank(&other.1, k)).abs() < apart);
+        let crowds = |other: &&(f64, Vec<f64>)| {
+            other.0 == point.0 || (0..searched.len()).all(|k| (rank(&point.1, k) - rank(&other.1, k)).abs() < apart)
+        };
         if chosen.len() < count && !chosen.iter().any(crowds) {
             chosen.push(point);
         }

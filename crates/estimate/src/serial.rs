@@ -39,22 +39,33 @@ pub fn assess(residuals: &[f64], influence: MatRef<f64>, series: &[Vec<usize>]) 
     let pairs = rows.len() - series.len();
     let total: f64 = rows.iter().map(|&row| residuals[row].powi(2)).sum();
     let neighbours = series.iter().flat_map(|series| series.windows(2));
-    let lag_one = neighbours.map(|pair| residuals[pair[0]] * residuals[pair[1]]).sum::<f64>() / total * rows.len() as f64 / pairs as f64;
+    let lag_one = neighbours.map(|pair| residuals[pair[0]] * residuals[pair[1]]).sum::<f64>() / total
+        * rows.len() as f64
+        / pairs as f64;
     let basis = absorbed(influence, &rows);
     let freedom = rows.len() as f64 - basis.ncols() as f64;
     let suspicious = lag_one + basis.ncols() as f64 / rows.len() as f64 > 1.0 / (pairs as f64).sqrt();
     if pairs < LEAST_PAIRS + basis.ncols() || !suspicious {
         return None;
     }
-    let columns = Mat::from_fn(rows.len(), basis.ncols() + 1, |i, k| if k < basis.ncols() { basis[(i, k)] } else { residuals[rows[i]] });
+    let columns =
+        Mat::from_fn(
+            rows.len(),
+            basis.ncols() + 1,
+            |i, k| if k < basis.ncols() { basis[(i, k)] } else { residuals[rows[i]] },
+        );
     let longest = series.iter().map(Vec::len).max().unwrap_or(0) as f64;
     let candidates = CORRELATIONS.iter().filter(|&&correlation| longest * (1.0 - correlation) > 1.0);
     let candidates = candidates.flat_map(|&correlation| SHARES.map(|share| Candidate { correlation, share }));
-    let weighed: Vec<(Candidate, [f64; 2])> = candidates.map(|candidate| (candidate, candidate.weigh(&columns, series, freedom))).collect();
+    let weighed: Vec<(Candidate, [f64; 2])> =
+        candidates.map(|candidate| (candidate, candidate.weigh(&columns, series, freedom))).collect();
     let independent = Candidate { correlation: 0.0, share: 0.0 }.weigh(&columns, series, freedom)[0];
     let peak = weighed.iter().map(|entry| entry.1[0]).fold(f64::NEG_INFINITY, f64::max);
     let mass: f64 = weighed.iter().map(|entry| (entry.1[0] - peak).exp()).sum();
-    if (peak - independent + (mass / weighed.len() as f64).ln()).partial_cmp(&LEAST_ODDS.ln()).is_none_or(|order| order.is_lt()) {
+    if (peak - independent + (mass / weighed.len() as f64).ln())
+        .partial_cmp(&LEAST_ODDS.ln())
+        .is_none_or(|order| order.is_lt())
+    {
         return None;
     }
     let mut spread = Mat::zeros(influence.ncols(), influence.ncols());
@@ -64,7 +75,11 @@ pub fn assess(residuals: &[f64], influence: MatRef<f64>, series: &[Vec<usize>]) 
             candidate.add_sandwich(weight * variance, influence, series, &mut spread);
         }
     }
-    Some(Serial { lag_one: lag_one.min(1.0), spread, freedom: (freedom * (1.0 - lag_one) / (1.0 + lag_one)).max(8.0_f64.min(freedom)) })
+    Some(Serial {
+        lag_one: lag_one.min(1.0),
+        spread,
+        freedom: (freedom * (1.0 - lag_one) / (1.0 + lag_one)).max(8.0_f64.min(freedom)),
+    })
 }
 
 /// An orthonormal basis of the patterns in these rows that the fit can absorb.
@@ -74,7 +89,9 @@ fn absorbed(influence: MatRef<f64>, rows: &[usize]) -> Mat<f64> {
     let Some(svd) = (size > 0).then(|| upper.svd().ok()).flatten() else { return Mat::zeros(rows.len(), 0) };
     // Other groups, or a prior, hold a pattern of which this group has only a small share.
     let kept = (0..size).filter(|&k| svd.S()[k].powi(2) > 0.1).count();
-    Mat::from_fn(rows.len(), kept, |i, k| (0..size).map(|l| influence[(rows[i], l)] * svd.V()[(l, k)]).sum::<f64>() / svd.S()[k])
+    Mat::from_fn(rows.len(), kept, |i, k| {
+        (0..size).map(|l| influence[(rows[i], l)] * svd.V()[(l, k)]).sum::<f64>() / svd.S()[k]
+    })
 }
 
 impl Candidate {

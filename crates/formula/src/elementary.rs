@@ -90,8 +90,20 @@ impl Binary {
             Self::Divide => a / b,
             Self::Power => a.powf(b),
             // Unlike `f64::min`, these pass a NaN on.
-            Self::Min => if (a <= b) | a.is_nan() { a } else { b },
-            Self::Max => if (a >= b) | a.is_nan() { a } else { b },
+            Self::Min => {
+                if (a <= b) | a.is_nan() {
+                    a
+                } else {
+                    b
+                }
+            }
+            Self::Max => {
+                if (a >= b) | a.is_nan() {
+                    a
+                } else {
+                    b
+                }
+            }
             Self::Less => truth(a < b),
             Self::LessOrEqual => truth(a <= b),
             Self::Equal => truth(a == b),

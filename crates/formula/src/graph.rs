@@ -161,7 +161,11 @@ impl Node {
 
     /// Whether this is a step function, whose jumps no derivative shows.
     pub fn is_step(&self) -> bool {
-        matches!(self, Node::Unary(Unary::Floor | Unary::Sign, _) | Node::Binary(Binary::Less | Binary::LessOrEqual | Binary::Equal, ..))
+        matches!(
+            self,
+            Node::Unary(Unary::Floor | Unary::Sign, _)
+                | Node::Binary(Binary::Less | Binary::LessOrEqual | Binary::Equal, ..)
+        )
     }
 
     /// The nodes that this one reads.
@@ -375,7 +379,11 @@ impl Graph {
 
     /// A call of a registered function.
     pub fn call(&mut self, call: Call) -> Id {
-        if self.functions[call.function].vanishes(&call.orders) { Id::ZERO } else { self.insert(Node::Call(call.into())) }
+        if self.functions[call.function].vanishes(&call.orders) {
+            Id::ZERO
+        } else {
+            self.insert(Node::Call(call.into()))
+        }
     }
 
     /// The derivative along a coordinate, not expanded. Mixed derivatives put time innermost.

@@ -204,7 +204,12 @@ impl Program {
     pub fn registers(&self, points: usize) -> Registers {
         let stride = points.next_multiple_of(LANES);
         // Spare lanes start at 1, where every function has a value and takes its fast path.
-        Registers { uniform: self.constants.clone(), varying: vec![1.0; self.varying as usize * stride], points, stride }
+        Registers {
+            uniform: self.constants.clone(),
+            varying: vec![1.0; self.varying as usize * stride],
+            points,
+            stride,
+        }
     }
 
     /// Runs every stage.

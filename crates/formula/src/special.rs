@@ -16,7 +16,13 @@ pub fn expint(x: f64) -> f64 {
 /// s > 0. The trapezoid rule converges geometrically on that integrand.
 pub fn bessel_k(order: f64, x: f64) -> f64 {
     if !(1e-300..750.0).contains(&x) {
-        return if x >= 750.0 { 0.0 } else if x >= 0.0 { f64::INFINITY } else { f64::NAN };
+        return if x >= 750.0 {
+            0.0
+        } else if x >= 0.0 {
+            f64::INFINITY
+        } else {
+            f64::NAN
+        };
     }
     let step = (0.6 / x.sqrt()).min(0.2);
     let last = ((1.0 + 42.0 / x).acosh() / step) as u32 + 1;

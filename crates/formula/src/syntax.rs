@@ -37,6 +37,21 @@ pub struct Expr {
     pub span: Span,
 }
 
+impl Expr {
+    /// The names that stand in the formula as values.
+    pub fn names(&self) -> Vec<&str> {
+        match &self.kind {
+            Kind::Number(_) => Vec::new(),
+            Kind::Name(name) => vec![name],
+            Kind::Negated(inner) | Kind::Binding(_, inner) => inner.names(),
+            Kind::Chain(first, rest) => {
+                rest.iter().map(|link| &link.1).chain([&**first]).flat_map(Expr::names).collect()
+            }
+            Kind::Call(_, arguments) => arguments.iter().flat_map(Expr::names).collect(),
+        }
+    }
+}
+
 /// The forms that a formula takes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
@@ -229,9 +244,17 @@ impl<'a> Parser<'a> {
             rest.push((operator, self.chain(level + 1)?));
         }
         if rest.len() > 1 && *operators == COMPARISONS {
-            return Err(SyntaxError::new(self.since(start), "comparisons cannot be chained", "write `a < x and x < b`"));
+            return Err(SyntaxError::new(
+                self.since(start),
+                "comparisons cannot be chained",
+                "write `a < x and x < b`",
+            ));
         }
-        Ok(if rest.is_empty() { first } else { Expr { kind: Kind::Chain(first.into(), rest), span: self.since(start) } })
+        Ok(if rest.is_empty() {
+            first
+        } else {
+            Expr { kind: Kind::Chain(first.into(), rest), span: self.since(start) }
+        })
     }
 
     fn signed(&mut self) -> Result<Expr, SyntaxError> {

@@ -243,7 +243,8 @@ mod tests {
 
     #[test]
     fn solves_with_an_empty_diagonal_and_unknowns_of_any_size() {
-        for (elements, degree, fields, lumped) in [(3, 4, 2, 2), (5, 1, 2, 0), (1, 3, 1, 1), (0, 1, 0, 5), (0, 1, 0, 2)] {
+        for (elements, degree, fields, lumped) in [(3, 4, 2, 2), (5, 1, 2, 0), (1, 3, 1, 1), (0, 1, 0, 5), (0, 1, 0, 2)]
+        {
             let mut matrix = Bordered::new(elements, degree, fields, lumped);
             let (banded, size) = (matrix.band.size, matrix.band.size + lumped);
             let scales: Vec<f64> = (0..size).map(|j| 1e12f64.powi(j as i32 % 3 - 1)).collect();
@@ -251,8 +252,10 @@ mod tests {
             let mut vector = vec![0.0; size];
             for i in 0..size {
                 for j in (0..size).filter(|&j| j != i) {
-                    if i >= banded || j >= banded || (matrix.band.pattern[i][0]..matrix.band.pattern[i][1]).contains(&j) {
-                        let entry = ((i * i * 7 + j * j * 13 + i * j) as f64).sin() / scales[j] * scales[(i + 1) % size];
+                    if i >= banded || j >= banded || (matrix.band.pattern[i][0]..matrix.band.pattern[i][1]).contains(&j)
+                    {
+                        let entry =
+                            ((i * i * 7 + j * j * 13 + i * j) as f64).sin() / scales[j] * scales[(i + 1) % size];
                         *matrix.entry(i, j) = entry;
                         vector[i] += entry * truth[j];
                     }

@@ -206,7 +206,8 @@ fn closures(
 /// The value that a condition suggests for a state, if it involves no other and is linear in it.
 pub fn suggested_value(graph: &mut Graph, condition: Id) -> Option<(State, Id)> {
     let operators = graph.pointwise(&[condition]).into_iter();
-    let operators = operators.filter(|&id| matches!(graph.node(id), Node::Derivative(..) | Node::Symbol(Symbol::Normal(_))));
+    let operators =
+        operators.filter(|&id| matches!(graph.node(id), Node::Derivative(..) | Node::Symbol(Symbol::Normal(_))));
     let flat: Vec<(Id, Id)> = operators.map(|id| (id, Id::ZERO)).collect();
     let condition = graph.substitute(condition, &flat);
     let [state] = State::within(graph, condition)[..] else { return None };

@@ -21,7 +21,9 @@ pub struct Element {
 
 /// The Legendre polynomials of degrees n and n − 1.
 fn legendre(n: usize, x: f64) -> [f64; 2] {
-    (1..=n).map(|k| k as f64).fold([1.0, 0.0], |[last, before], k| [((2.0 * k - 1.0) * x * last - (k - 1.0) * before) / k, last])
+    (1..=n)
+        .map(|k| k as f64)
+        .fold([1.0, 0.0], |[last, before], k| [((2.0 * k - 1.0) * x * last - (k - 1.0) * before) / k, last])
 }
 
 impl Element {
@@ -37,7 +39,8 @@ impl Element {
             let [last, before] = legendre(degree, x);
             x - (x * last - before) / ((p + 1.0) * last)
         };
-        let nodes: Vec<f64> = (0..count).map(|i| (0..8).fold(-(std::f64::consts::PI * i as f64 / p).cos(), polish)).collect();
+        let nodes: Vec<f64> =
+            (0..count).map(|i| (0..8).fold(-(std::f64::consts::PI * i as f64 / p).cos(), polish)).collect();
         let values: Vec<[f64; 2]> = nodes.iter().map(|&x| legendre(degree, x)).collect();
         let weights: Vec<f64> = values.iter().map(|value| 2.0 / (p * (p + 1.0) * value[0] * value[0])).collect();
         let mut slopes = vec![0.0; count * count];

@@ -120,6 +120,25 @@ pub struct Equations {
     pub hints: Vec<(State, Id)>,
 }
 
+impl Equations {
+    /// Every formula that the solution depends on.
+    pub fn formulas(&self) -> Vec<Id> {
+        let equations =
+            self.fields.iter().chain(&self.lumped).chain(self.conditions.iter().map(|condition| &condition.equation));
+        let triggers = self.jumps.iter().flat_map(|jump| match &jump.trigger {
+            Trigger::Times(times) => &times[..],
+            Trigger::Rising(watched) => std::slice::from_ref(watched),
+        });
+        let domain = self.space.iter().flat_map(|space| space.ends).chain(self.start);
+        equations
+            .map(|equation| equation.residual)
+            .chain(self.jumps.iter().map(|jump| jump.value))
+            .chain(triggers.copied())
+            .chain(domain)
+            .collect()
+    }
+}
+
 /// Why equations cannot be solved as they are written.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {

@@ -66,7 +66,11 @@ pub struct Drift {
 impl Drift {
     pub fn between(from: &Mark, to: &Mark, group: usize) -> Drift {
         let at_origin = Lanes::of(&from.motion, group);
-        Drift { origin: from.at, at_origin, strain: (Lanes::of(&to.motion, group) - at_origin) * (1.0 / (to.at - from.at)) }
+        Drift {
+            origin: from.at,
+            at_origin,
+            strain: (Lanes::of(&to.motion, group) - at_origin) * (1.0 / (to.at - from.at)),
+        }
     }
 
     pub fn at(&self, position: f64) -> Lanes {

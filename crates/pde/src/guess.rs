@@ -21,12 +21,17 @@ pub struct Guess {
 impl Guess {
     /// A state starts at its initial condition, or else on the line between its boundary values.
     pub fn new(graph: &mut Graph, equations: &Equations, states: &[State]) -> Guess {
-        let suggestions: Vec<(Place, (State, Id))> =
-            equations.conditions.iter().filter_map(|c| Some((c.place, suggested_value(graph, c.equation.residual)?))).collect();
+        let suggestions: Vec<(Place, (State, Id))> = equations
+            .conditions
+            .iter()
+            .filter_map(|c| Some((c.place, suggested_value(graph, c.equation.residual)?)))
+            .collect();
         let (none, x) = (graph.constant(f64::NAN), graph.symbol(Symbol::Coordinate(X)));
         let mut values = Vec::new();
         for &state in states {
-            let at = |place: Place| suggestions.iter().find(|found| found.0 == place && found.1.0 == state).map(|found| found.1.1);
+            let at = |place: Place| {
+                suggestions.iter().find(|found| found.0 == place && found.1.0 == state).map(|found| found.1.1)
+            };
             let mut ends = [0, 1].map(|end| {
                 let (value, space) = (at(Place::End(end)).or(at(Place::Boundary))?, equations.space?);
                 Some((graph.substitute(value, &[(x, space.ends[end])]), space.ends[end]))
@@ -34,7 +39,8 @@ impl Guess {
             let suggested = match (at(Place::Start), &mut ends) {
                 (Some(value), _) => value,
                 (_, &mut [Some((low, left)), Some((high, right))]) => {
-                    let (rise, run, along) = (graph.subtract(high, low), graph.subtract(right, left), graph.subtract(x, left));
+                    let (rise, run, along) =
+                        (graph.subtract(high, low), graph.subtract(right, left), graph.subtract(x, left));
                     let slope = graph.divide(rise, run);
                     let change = graph.multiply(slope, along);
                     graph.add(low, change)
@@ -64,12 +70,16 @@ impl Guess {
                 Symbol::Parameter(index) => values.fill(run.parameters[index]),
                 Symbol::Input(index) => values.fill(run.inputs[index]),
                 Symbol::Coordinate(Axis::Time) => values.fill(time),
-                _ => values.iter_mut().zip(mesh.nodes()).for_each(|(value, (element, node))| *value = mesh.position(element, node)),
+                _ => values
+                    .iter_mut()
+                    .zip(mesh.nodes())
+                    .for_each(|(value, (element, node))| *value = mesh.position(element, node)),
             }
         }
         self.program.run_all(&mut registers, run.parameters);
         let value = |state: usize, point: usize, bump: f64| {
-            let [suggested, hint] = self.values[state].map(|slot| Some(registers.get(slot)[point]).filter(|value| value.is_finite()));
+            let [suggested, hint] =
+                self.values[state].map(|slot| Some(registers.get(slot)[point]).filter(|value| value.is_finite()));
             match attempt {
                 0 => suggested.or(hint).unwrap_or(0.0),
                 1 => hint.or(suggested).unwrap_or(1.0),
@@ -82,7 +92,8 @@ impl Guess {
         for (point, (element, node)) in mesh.nodes().enumerate() {
             let fraction = (mesh.position(element, node) - low) / (high - low);
             for field in 0..mesh.fields {
-                unknowns[mesh.index(element, node, field)] = value(field, point, 0.1 + fraction * (3.0 - 2.5 * fraction));
+                unknowns[mesh.index(element, node, field)] =
+                    value(field, point, 0.1 + fraction * (3.0 - 2.5 * fraction));
             }
         }
         unknowns.extend((mesh.fields..self.values.len()).map(|state| value(state, 0, 0.5)));

@@ -19,7 +19,8 @@ pub fn form(graph: &mut Graph, reduced: &Reduced, main: &Form, conditions: &[Con
         let Some(Equation { residual, line }) = condition else { continue };
         if let Some(&storage) = storages(graph, residual).first() {
             let rate = graph.derivative(Axis::Time, storage);
-            let value = graph.root(residual, rate).filter(|&value| value == Id::ZERO || State::of(graph, storage).is_some());
+            let value =
+                graph.root(residual, rate).filter(|&value| value == Id::ZERO || State::of(graph, storage).is_some());
             rates.push((rate, value.ok_or(vec![Fault::Unsupported { line, what: "this form of an initial rate" }])?));
         } else if equation < form.fields.len() {
             form.replace_field(graph, equation, Balance { flux: Id::ZERO, source: residual, line });
@@ -82,7 +83,11 @@ fn assign(graph: &Graph, reduced: &Reduced, conditions: &[Equation]) -> Result<V
             faults.push(Fault::Missing { line: *line, place: Place::Start, rate });
         }
     }
-    if faults.is_empty() { Ok(matching.taken.iter().map(|offer| offer.map(|k| order[k].0)).collect()) } else { Err(faults) }
+    if faults.is_empty() {
+        Ok(matching.taken.iter().map(|offer| offer.map(|k| order[k].0)).collect())
+    } else {
+        Err(faults)
+    }
 }
 
 /// The states that a condition can fix: a condition that varies in space fixes a field.

@@ -5,7 +5,10 @@ use std::ops::{Add, AddAssign, Mul, Sub};
 pub const WIDTH: usize = 4;
 
 /// What the linear operations act on: a number, or a group of derivatives.
-pub trait Linear: Copy + Default + Add<Output = Self> + Sub<Output = Self> + AddAssign + Mul<f64, Output = Self> {}
+pub trait Linear:
+    Copy + Default + Add<Output = Self> + Sub<Output = Self> + AddAssign + Mul<f64, Output = Self>
+{
+}
 
 impl Linear for f64 {}
 impl Linear for Lanes {}

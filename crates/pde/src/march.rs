@@ -14,8 +14,6 @@ use crate::tableau::{self, LAST};
 /// Each of the two Euler steps of a restart, as a share of the step that follows. Their error is
 /// of the order of its square.
 const RESTART_SHARE: f64 = 1e-5;
-/// The most attempts in a run, beyond one for each mark.
-const MOST_ATTEMPTS: usize = 100_000;
 /// A step spans at most this share of the run, so that it cannot leap over a pulse.
 const LONGEST_SHARE: f64 = 0.25;
 /// This many events in a row with no time between them mean that a switch slides.
@@ -39,13 +37,19 @@ pub struct March<'a, 'r> {
 }
 
 impl<'a, 'r> March<'a, 'r> {
-    pub fn new(model: &'a Model, run: &'a Run<'a>, stepper: Stepper<'a>, recorder: &'r mut Recorder<'a>, survey: &'r mut Survey) -> Self {
+    pub fn new(
+        model: &'a Model,
+        run: &'a Run<'a>,
+        stepper: Stepper<'a>,
+        recorder: &'r mut Recorder<'a>,
+        survey: &'r mut Survey,
+    ) -> Self {
         March {
             vertices: vec![stepper.time],
             before_restart: None,
             length: f64::INFINITY,
             first_length: f64::INFINITY,
-            attempts_left: MOST_ATTEMPTS,
+            attempts_left: 0,
             instant_events: 0,
             model,
             run,
@@ -56,8 +60,8 @@ impl<'a, 'r> March<'a, 'r> {
     }
 
     /// Runs from the first mark to the last, and returns the ends of the steps.
-    pub fn run(&mut self, marks: &[Mark], plan: Option<&Grid>) -> Result<Vec<f64>, Failure> {
-        self.attempts_left += 2 * marks.len() + plan.map_or(0, Grid::cells);
+    pub fn run(&mut self, marks: &[Mark], plan: Option<&Grid>, most_steps: usize) -> Result<Vec<f64>, Failure> {
+        self.attempts_left = most_steps + 2 * marks.len() + plan.map_or(0, Grid::cells);
         let longest = LONGEST_SHARE * (marks[marks.len() - 1].at - marks[0].at);
         let guards = self.model.guards.iter().map(|guard| self.guard_value(guard.state, 0) > 0.0);
         self.stepper.latches = guards.collect();
@@ -99,7 +103,8 @@ impl<'a, 'r> March<'a, 'r> {
 
     fn time_to_next_reading(&self) -> f64 {
         let times = &self.run.probes.times;
-        let next = times.partition_point(|&time| time <= self.stepper.time + 1e-9 * (self.stepper.time - self.vertices[0]));
+        let next =
+            times.partition_point(|&time| time <= self.stepper.time + 1e-9 * (self.stepper.time - self.vertices[0]));
         times.get(next).map_or(f64::INFINITY, |time| time - self.stepper.time)
     }
 
@@ -206,11 +211,13 @@ impl<'a, 'r> March<'a, 'r> {
         const SAMPLES: usize = 8;
         let crossing = |(index, guard): (usize, &crate::reduce::Guard)| {
             let side = if self.stepper.latches[index] { 1.0 } else { -1.0 };
-            let values: [f64; tableau::STAGES] = std::array::from_fn(|stage| side * self.guard_value(guard.state, stage));
+            let values: [f64; tableau::STAGES] =
+                std::array::from_fn(|stage| side * self.guard_value(guard.state, stage));
             let at = |fraction: f64| dot(&tableau::dense(fraction, 0), &values);
             // The slack lets a state rest on its threshold.
             let slack = 0.01 * self.stepper.tolerance * self.stepper.sizes.of_lumped(guard.state);
-            let mut bracket = [0.0, (0..=SAMPLES).map(|k| k as f64 / SAMPLES as f64).find(|&fraction| at(fraction) < -slack)?];
+            let mut bracket =
+                [0.0, (0..=SAMPLES).map(|k| k as f64 / SAMPLES as f64).find(|&fraction| at(fraction) < -slack)?];
             for _ in 0..50 {
                 let middle = 0.5 * (bracket[0] + bracket[1]);
                 bracket[usize::from(at(middle) < 0.0)] = middle;
@@ -232,7 +239,8 @@ impl<'a, 'r> March<'a, 'r> {
         }
         let slopes = tableau::dense(1.0, 1);
         let rate_of = |march: &Self, unknown: usize, end: f64| {
-            dot(&slopes, &march.stepper.stages.each_ref().map(|point| point.unknowns[unknown])) / (end - march.stepper.time)
+            dot(&slopes, &march.stepper.stages.each_ref().map(|point| point.unknowns[unknown]))
+                / (end - march.stepper.time)
         };
         let unknown = self.stepper.newton.operator.mesh.banded + state;
         self.attempt(end)?;
@@ -243,7 +251,8 @@ impl<'a, 'r> March<'a, 'r> {
                 self.attempt(end)?;
             }
         }
-        let rates: Vec<f64> = (0..self.stepper.stages[0].unknowns.len()).map(|index| rate_of(self, index, end)).collect();
+        let rates: Vec<f64> =
+            (0..self.stepper.stages[0].unknowns.len()).map(|index| rate_of(self, index, end)).collect();
         self.accept(end, to);
         let motion = self.follow_event(unknown, &rates, instant);
         let risen = !self.stepper.latches[guard];
@@ -261,7 +270,11 @@ impl<'a, 'r> March<'a, 'r> {
         for group in 0..self.stepper.newton.groups {
             let d_unknowns = &mut point.d_unknowns[group * rates.len()..][..rates.len()];
             // An event that another set off moves with it.
-            let delay = if instant || rates[guard] == 0.0 { Lanes::default() } else { d_unknowns[guard] * (-1.0 / rates[guard]) };
+            let delay = if instant || rates[guard] == 0.0 {
+                Lanes::default()
+            } else {
+                d_unknowns[guard] * (-1.0 / rates[guard])
+            };
             d_unknowns.iter_mut().zip(rates).for_each(|(change, &rate)| *change += delay * rate);
             let d_storages = &mut point.d_storages[group * point.rates.len()..];
             d_storages.iter_mut().zip(&point.rates).for_each(|(change, &rate)| *change += delay * rate);
@@ -280,8 +293,15 @@ impl<'a, 'r> March<'a, 'r> {
         let stepper = &mut self.stepper;
         let (mesh, groups) = (stepper.newton.operator.mesh, stepper.newton.groups);
         let time = stepper.time.min(stepper.window[1]);
-        let drifts: Vec<Drift> = stepper.drifts.iter().map(|drift| Drift { origin: time, at_origin: drift.at(time), strain: Lanes::default() }).collect();
-        let mut newton = Newton::new(Operator::new(&self.model.jumps[jump].system, mesh, self.run.parameters, self.run.inputs, groups), groups);
+        let drifts: Vec<Drift> = stepper
+            .drifts
+            .iter()
+            .map(|drift| Drift { origin: time, at_origin: drift.at(time), strain: Lanes::default() })
+            .collect();
+        let mut newton = Newton::new(
+            Operator::new(&self.model.jumps[jump].system, mesh, self.run.parameters, self.run.inputs, groups),
+            groups,
+        );
         let mut point = newton.point(&stepper.stages[0]);
         newton.prepare(time, 1.0, &stepper.latches, &drifts);
         newton.store(&mut point);

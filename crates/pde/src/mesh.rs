@@ -84,7 +84,10 @@ impl Mesh {
     #[inline(always)]
     pub fn combine<T: Linear>(&self, weights: &[f64], element: usize, field: usize, vector: &[T]) -> T {
         let first = self.index(element, 0, field);
-        weights.iter().enumerate().fold(T::default(), |sum, (node, &weight)| sum + vector[first + node * self.fields] * weight)
+        weights
+            .iter()
+            .enumerate()
+            .fold(T::default(), |sum, (node, &weight)| sum + vector[first + node * self.fields] * weight)
     }
 
     /// The first unknown that a port reads at one point, and the weights of it and the next nodes.
@@ -126,7 +129,10 @@ impl Mesh {
             Port::Value(field) | Port::Slope(field) => scatter(self, field, port == Port::Slope(field), values, vector),
             _ => {
                 let (first, weights) = self.stencil(port, 0);
-                weights.iter().enumerate().for_each(|(node, &weight)| vector[first + node * self.fields] += values[0] * weight);
+                weights
+                    .iter()
+                    .enumerate()
+                    .for_each(|(node, &weight)| vector[first + node * self.fields] += values[0] * weight);
             }
         }
     }
@@ -163,7 +169,9 @@ impl Mesh {
         let mode = &self.element.modes[0];
         for &Damping { element, field, strength } in &self.damping {
             let amount = strength * self.combine(mode, element, field, vector);
-            mode.iter().enumerate().for_each(|(node, weight)| residual[self.index(element, node, field)] += amount * weight);
+            mode.iter()
+                .enumerate()
+                .for_each(|(node, weight)| residual[self.index(element, node, field)] += amount * weight);
         }
     }
 

@@ -114,7 +114,12 @@ impl Model {
     /// single states, which probes can read.
     pub fn new(graph: &mut Graph, mut equations: Equations, observed: &mut [Id]) -> Result<Model, Vec<Fault>> {
         let reduced = reduce(graph, &mut equations, observed).map_err(|fault| vec![fault])?;
-        let mut form = Form { fields: reduced.fields.clone(), lumped: reduced.lumped.clone(), ends: Default::default(), seam: None };
+        let mut form = Form {
+            fields: reduced.fields.clone(),
+            lumped: reduced.lumped.clone(),
+            ends: Default::default(),
+            seam: None,
+        };
         let mut derived = reduced.derived.clone();
         let mut faults = Vec::new();
         match equations.space {
@@ -130,7 +135,8 @@ impl Model {
             },
             None => {}
         }
-        let initial = equations.start.map(|_| crate::initial::form(graph, &reduced, &form, &equations.conditions)).transpose();
+        let initial =
+            equations.start.map(|_| crate::initial::form(graph, &reduced, &form, &equations.conditions)).transpose();
         let initial = initial.map_err(|found| [&faults[..], &found].concat())?;
         if !faults.is_empty() {
             return Err(faults);
@@ -140,13 +146,15 @@ impl Model {
         for site in form.lumped.iter().filter_map(|lumped| lumped.site) {
             sites.extend((!sites.contains(&site)).then_some(site));
         }
-        let states: Vec<State> = (0..form.fields.len()).map(State::Field).chain((0..form.lumped.len()).map(State::Lumped)).collect();
+        let states: Vec<State> =
+            (0..form.fields.len()).map(State::Field).chain((0..form.lumped.len()).map(State::Lumped)).collect();
         let latches: Vec<_> = reduced.guards.iter().map(|guard| guard.latch).collect();
         let mut times: Vec<Id> = equations.start.into_iter().collect();
         let jumps = jumps(graph, &equations, &reduced, &states, &sites, &mut times);
         let terms = form.terms();
         let jump_values = equations.jumps.iter().map(|jump| jump.value);
-        let all_terms: Vec<Id> = terms.iter().copied().chain(initial.iter().flat_map(Form::terms)).chain(jump_values).collect();
+        let all_terms: Vec<Id> =
+            terms.iter().copied().chain(initial.iter().flat_map(Form::terms)).chain(jump_values).collect();
         let x = graph.symbol(Symbol::Coordinate(X));
         Ok(Model {
             first: System::compile(graph, initial.as_ref().unwrap_or(&form), &sites, &[]),
@@ -168,7 +176,9 @@ impl Model {
     }
 
     pub(crate) fn jumps_at(&self, sources: &[usize]) -> Vec<usize> {
-        (0..self.jumps.len()).filter(|&jump| sources.iter().any(|source| self.jumps[jump].times.contains(source))).collect()
+        (0..self.jumps.len())
+            .filter(|&jump| sources.iter().any(|source| self.jumps[jump].times.contains(source)))
+            .collect()
     }
 
     pub(crate) fn jumps_on(&self, guard: usize) -> Vec<usize> {
@@ -177,7 +187,8 @@ impl Model {
 
     pub(crate) fn check_inflow(&self, survey: &Survey, mesh: &Mesh) -> Result<(), Failure> {
         let leaves = |inflow: &&Inflow| {
-            let flow = survey.flows[if inflow.outward < 0.0 { 0 } else { mesh.elements - 1 } * mesh.fields + inflow.field];
+            let flow =
+                survey.flows[if inflow.outward < 0.0 { 0 } else { mesh.elements - 1 } * mesh.fields + inflow.field];
             flow.orientation != 0.0 && flow.velocity * inflow.outward * flow.orientation.signum() > 0.99 * flow.speed
         };
         self.inflows.iter().find(leaves).map_or(Ok(()), |inflow| Err(Failure::Outflow(inflow.line)))
@@ -218,14 +229,28 @@ impl Model {
         self.repeat(resolution, run, mesh, &marks, plan.as_ref())
     }
 
-    fn repeat(&self, resolution: &Resolution, run: &Run, mesh: Mesh, marks: &[Mark], plan: Option<&Grid>) -> Result<Solved, Failure> {
+    fn repeat(
+        &self,
+        resolution: &Resolution,
+        run: &Run,
+        mesh: Mesh,
+        marks: &[Mark],
+        plan: Option<&Grid>,
+    ) -> Result<Solved, Failure> {
         match plan.map(|plan| self.solve_on(resolution, run, mesh.clone(), marks, Some(plan))) {
             Some(Ok(solved)) => Ok(solved),
             _ => self.solve_on(resolution, run, mesh, marks, None),
         }
     }
 
-    fn solve_on(&self, resolution: &Resolution, run: &Run, mesh: Mesh, marks: &[Mark], plan: Option<&Grid>) -> Result<Solved, Failure> {
+    fn solve_on(
+        &self,
+        resolution: &Resolution,
+        run: &Run,
+        mesh: Mesh,
+        marks: &[Mark],
+        plan: Option<&Grid>,
+    ) -> Result<Solved, Failure> {
         let parameters = if run.derivatives { run.parameters.len() } else { 0 };
         let groups = parameters.div_ceil(WIDTH);
         let newton = |system| Newton::new(Operator::new(system, &mesh, run.parameters, run.inputs, groups), groups);
@@ -241,7 +266,7 @@ impl Model {
         if let Some(system) = self.marching.as_ref().filter(|_| !marks.is_empty()) {
             let stepper = Stepper::new(newton(system), &start, sizes, resolution.tolerance, time);
             let mut march = March::new(self, run, stepper, &mut recorder, &mut survey);
-            steps = Some(Grid { vertices: march.run(marks, plan)?, marks: marks.to_vec() });
+            steps = Some(Grid { vertices: march.run(marks, plan, resolution.most_steps)?, marks: marks.to_vec() });
             work += march.stepper.newton.work;
             sizes = march.stepper.sizes;
         } else {
@@ -251,22 +276,42 @@ impl Model {
         let [at_node, at_points] = self.marching.as_ref().unwrap_or(&self.first).operations();
         let width = (mesh.element.degree + 1) * mesh.fields + self.first.lumped;
         let linear_algebra = (mesh.banded + self.first.lumped) * width * (2 + groups);
-        work.operations = (work.evaluations * (at_node * mesh.points() / 2 + 4 * at_points + linear_algebra + 200)) as f64;
+        work.operations =
+            (work.evaluations * (at_node * mesh.points() / 2 + 4 * at_points + linear_algebra + 200)) as f64;
         // Each derivative in space magnifies what the elements miss.
         let magnified = (mesh.element.degree as f64).powi(run.probes.highest_space_order().min(2) as i32);
         let roughness = survey.roughness(mesh.fields, &sizes.reached).iter().map(|rough| rough * magnified).collect();
         let Recorder { values, gradients, .. } = recorder;
         let undershoot = survey.undershoot();
         drop(first);
-        Ok(Solved { values, gradients, undershoot, work, steps, start: start.unknowns, extents: sizes.reached, roughness, flows: survey.flows, mesh })
+        Ok(Solved {
+            values,
+            gradients,
+            undershoot,
+            work,
+            steps,
+            start: start.unknowns,
+            extents: sizes.reached,
+            roughness,
+            flows: survey.flows,
+            mesh,
+        })
     }
 
     /// The steady or initial state: from the last one if there is one, and else from each guess in turn.
-    fn first_state(&self, newton: &mut Newton, resolution: &Resolution, run: &Run, time: f64, sizes: &mut Sizes) -> Result<Point, Failure> {
+    fn first_state(
+        &self,
+        newton: &mut Newton,
+        resolution: &Resolution,
+        run: &Run,
+        time: f64,
+        sizes: &mut Sizes,
+    ) -> Result<Point, Failure> {
         let mesh = newton.operator.mesh;
         let nonlinear = self.first.variation == crate::system::Variation::WithState;
         let warm = resolution.start.iter().filter(|_| nonlinear).map(|(old, unknowns)| mesh.interpolate(old, unknowns));
-        let cold = (0..if nonlinear { ATTEMPTS } else { 1 }).map(|attempt| self.guess.unknowns(mesh, run, time, attempt));
+        let cold =
+            (0..if nonlinear { ATTEMPTS } else { 1 }).map(|attempt| self.guess.unknowns(mesh, run, time, attempt));
         newton.prepare(time, 0.0, &[], &[]);
         let mut failure = None;
         for unknowns in warm.chain(cold) {
@@ -277,7 +322,9 @@ impl Model {
                     return Ok(point);
                 }
                 // A line that is NaN from every start is to blame; from one start, the start is.
-                Err(found) => failure = failure.filter(|known| !matches!(known, Failure::NotFinite { .. })).or(Some(found)),
+                Err(found) => {
+                    failure = failure.filter(|known| !matches!(known, Failure::NotFinite { .. })).or(Some(found))
+                }
             }
         }
         Err(failure.unwrap_or(Failure::Diverged))
@@ -308,7 +355,14 @@ fn inflows(graph: &Graph, form: &Form) -> Vec<Inflow> {
 }
 
 /// One system for each trigger. With a shift of 1, a state less its rate is its old value.
-fn jumps(graph: &mut Graph, equations: &Equations, reduced: &Reduced, states: &[State], sites: &[Id], times: &mut Vec<Id>) -> Vec<Jumps> {
+fn jumps(
+    graph: &mut Graph,
+    equations: &Equations,
+    reduced: &Reduced,
+    states: &[State],
+    sites: &[Id],
+    times: &mut Vec<Id>,
+) -> Vec<Jumps> {
     let mut triggers: Vec<&Trigger> = Vec::new();
     for jump in &equations.jumps {
         triggers.extend((!triggers.contains(&&jump.trigger)).then_some(&jump.trigger));

@@ -76,7 +76,13 @@ impl<'a> Newton<'a> {
     /// A point of this system's sizes, with the unknowns of `from`.
     pub fn point(&self, from: &Point) -> Point {
         let (values, derivatives) = (vec![0.0; self.memory.len()], vec![Lanes::default(); self.d_memory.len()]);
-        let mut point = Point { storages: values.clone(), rates: values, d_storages: derivatives.clone(), d_rates: derivatives, ..from.clone() };
+        let mut point = Point {
+            storages: values.clone(),
+            rates: values,
+            d_storages: derivatives.clone(),
+            d_rates: derivatives,
+            ..from.clone()
+        };
         point.d_unknowns.resize(self.update.len() * self.groups, Lanes::default());
         point
     }
@@ -208,7 +214,12 @@ impl<'a> Newton<'a> {
         let (unknowns, memories) = (self.update.len(), self.memory.len());
         for group in 0..self.groups {
             let memory = &self.d_memory[group * memories..][..memories];
-            self.operator.respond(memory, group, &mut self.d_scratch, &mut point.d_unknowns[group * unknowns..][..unknowns]);
+            self.operator.respond(
+                memory,
+                group,
+                &mut self.d_scratch,
+                &mut point.d_unknowns[group * unknowns..][..unknowns],
+            );
         }
         self.differentiate_storages(point);
     }
@@ -217,7 +228,10 @@ impl<'a> Newton<'a> {
         let (unknowns, memories) = (self.update.len(), self.memory.len());
         point.d_storages.fill(Lanes::default());
         for group in 0..self.groups {
-            let (change, storages) = (&point.d_unknowns[group * unknowns..][..unknowns], &mut point.d_storages[group * memories..][..memories]);
+            let (change, storages) = (
+                &point.d_unknowns[group * unknowns..][..unknowns],
+                &mut point.d_storages[group * memories..][..memories],
+            );
             self.operator.add_storage_change(change, group, &mut self.d_scratch, storages);
         }
     }

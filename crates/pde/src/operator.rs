@@ -74,7 +74,9 @@ impl<'a> Part<'a> {
             let values = registers.get_mut(slot);
             match setting {
                 Setting::Input(index) => values.fill(inputs[index]),
-                Setting::Weight => values.chunks_exact_mut(count).for_each(|w| w.copy_from_slice(&mesh.element.weights)),
+                Setting::Weight => {
+                    values.chunks_exact_mut(count).for_each(|w| w.copy_from_slice(&mesh.element.weights))
+                }
                 Setting::Latch(_) => {}
             }
         }
@@ -141,9 +143,14 @@ impl<'a> Operator<'a> {
         let offset = interior.memories.len() * mesh.points();
         let parts = [(interior, mesh.points(), 0), (points, 1, offset)];
         Operator {
-            parts: parts.map(|(block, points, offset)| Part::new(block, mesh, points, offset, [parameters, inputs], groups)),
+            parts: parts
+                .map(|(block, points, offset)| Part::new(block, mesh, points, offset, [parameters, inputs], groups)),
             matrix: Bordered::new(mesh.elements, mesh.element.degree, system.fields, system.lumped),
-            replaced: system.replaced.iter().map(|&(end, field)| mesh.index(mesh.sites[end].0, mesh.sites[end].1, field)).collect(),
+            replaced: system
+                .replaced
+                .iter()
+                .map(|&(end, field)| mesh.index(mesh.sites[end].0, mesh.sites[end].1, field))
+                .collect(),
             basis: Vec::new(),
             calls_are_current: false,
             system,
@@ -186,7 +193,10 @@ impl<'a> Operator<'a> {
                 motion.groups = 0..drifts.len();
                 motion.values.clear();
                 for drift in drifts {
-                    motion.values.extend(std::iter::repeat_n(if is_time { drift.at(time) } else { drift.strain * -shift }, points));
+                    motion.values.extend(std::iter::repeat_n(
+                        if is_time { drift.at(time) } else { drift.strain * -shift },
+                        points,
+                    ));
                 }
             }
             for &(setting, slot) in &part.block.settings {
@@ -276,7 +286,8 @@ impl<'a> Operator<'a> {
                     continue;
                 }
                 let own = function.parameters();
-                let values: [&[f64]; MOST_ARGUMENTS] = std::array::from_fn(|k| arguments.get(k).map_or(&[][..], |&slot| part.registers.get(slot)));
+                let values: [&[f64]; MOST_ARGUMENTS] =
+                    std::array::from_fn(|k| arguments.get(k).map_or(&[][..], |&slot| part.registers.get(slot)));
                 self.basis.resize(points * own.len(), 0.0);
                 function.gradients(orders, &values[..arguments.len()], self.parameters, &mut self.basis);
                 for (point, row) in self.basis.chunks_exact(own.len()).enumerate() {
@@ -297,7 +308,13 @@ impl<'a> Operator<'a> {
     }
 
     /// Adds the change of the storages under a change of the unknowns and of the parameters.
-    pub fn add_storage_change<T: Linear>(&self, change: &[T], direction: impl Direction<T>, scratch: &mut [T], storages: &mut [T]) {
+    pub fn add_storage_change<T: Linear>(
+        &self,
+        change: &[T],
+        direction: impl Direction<T>,
+        scratch: &mut [T],
+        storages: &mut [T],
+    ) {
         storage_change(self, change, direction, scratch, storages);
     }
 }
@@ -313,12 +330,19 @@ fn copy(from: &[f64], to: &mut [f64]) {
 
 /// Writes minus the change of the residual.
 #[multiversion(targets("x86_64+avx2"))]
-fn row_change<T: Linear, D: Direction<T>>(operator: &Operator, memory: &[T], direction: D, scratch: &mut [T], change: &mut [T]) {
+fn row_change<T: Linear, D: Direction<T>>(
+    operator: &Operator,
+    memory: &[T],
+    direction: D,
+    scratch: &mut [T],
+    change: &mut [T],
+) {
     change.fill(T::default());
     for index in operator.active() {
         let part = &operator.parts[index];
         let scratch = &mut scratch[..part.registers.points()];
-        let (mut by_memory, mut by_channel) = (part.block.rows.by_memory.iter().peekable(), part.block.rows.by_channel.iter().peekable());
+        let (mut by_memory, mut by_channel) =
+            (part.block.rows.by_memory.iter().peekable(), part.block.rows.by_channel.iter().peekable());
         for (row, &(port, _)) in part.block.targets.iter().enumerate() {
             let mut touched = false;
             loop {
@@ -346,7 +370,13 @@ fn row_change<T: Linear, D: Direction<T>>(operator: &Operator, memory: &[T], dir
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn storage_change<T: Linear, D: Direction<T>>(operator: &Operator, change: &[T], direction: D, scratch: &mut [T], storages: &mut [T]) {
+fn storage_change<T: Linear, D: Direction<T>>(
+    operator: &Operator,
+    change: &[T],
+    direction: D,
+    scratch: &mut [T],
+    storages: &mut [T],
+) {
     for part in &operator.parts[operator.active()] {
         let scratch = &mut scratch[..part.registers.points()];
         for partial in &part.block.storages.by_port {

@@ -76,7 +76,15 @@ impl<'a> Recorder<'a> {
     pub fn new(probes: &'a Probes, mesh: &'a Mesh, parameters: usize) -> Self {
         let count = probes.probes.len();
         let mesh_moves = mesh.grid.as_ref().is_some_and(|grid| grid.moves());
-        Recorder { probes, mesh, mesh_moves, parameters, next: 0, values: vec![0.0; count], gradients: vec![0.0; count * parameters] }
+        Recorder {
+            probes,
+            mesh,
+            mesh_moves,
+            parameters,
+            next: 0,
+            values: vec![0.0; count],
+            gradients: vec![0.0; count * parameters],
+        }
     }
 
     /// Reads the probes up to a time that are still unread, and says whether there were any.
@@ -110,7 +118,9 @@ impl<'a> Recorder<'a> {
         }
         // A probe stays put while the nodes and the steps move under it.
         let drifts = if let Source::Step(_, _, drifts) = source { *drifts } else { &[] };
-        let raised = |time_order, space_order| Reading::new(self.mesh, Probe { time_order, space_order, ..probe }, source).value();
+        let raised = |time_order, space_order| {
+            Reading::new(self.mesh, Probe { time_order, space_order, ..probe }, source).value()
+        };
         let rate = if drifts.is_empty() { 0.0 } else { raised(probe.time_order + 1, probe.space_order) };
         let grid = self.mesh.grid.as_ref().filter(|_| self.mesh_moves && probe.state.is_field());
         let slope = grid.map_or(0.0, |_| raised(probe.time_order, probe.space_order + 1));
@@ -163,7 +173,9 @@ impl<'a> Reading<'a> {
         weighted.fold(T::default(), |sum, (point, weight)| {
             let value = match self.state {
                 State::Lumped(lumped) => vector(point)[self.mesh.banded + lumped],
-                State::Field(field) => self.mesh.combine(&self.by_node[..=self.mesh.element.degree], self.element, field, vector(point)),
+                State::Field(field) => {
+                    self.mesh.combine(&self.by_node[..=self.mesh.element.degree], self.element, field, vector(point))
+                }
             };
             sum + value * weight
         })

@@ -92,7 +92,9 @@ pub fn reduce(graph: &mut Graph, equations: &mut Equations, observed: &mut [Id])
 /// The operands of the rates in a formula.
 pub fn storages(graph: &Graph, formula: Id) -> Vec<Id> {
     let nodes = graph.within(&[formula]).into_iter();
-    nodes.filter_map(|id| if let Node::Derivative(Axis::Time, of) = *graph.node(id) { Some(of) } else { None }).collect()
+    nodes
+        .filter_map(|id| if let Node::Derivative(Axis::Time, of) = *graph.node(id) { Some(of) } else { None })
+        .collect()
 }
 
 /// The fields whose slopes a formula reads.
@@ -161,7 +163,8 @@ impl Reducer<'_> {
             _ => false,
         };
         let inner = self.graph.pointwise(&[of]).into_iter();
-        let inner: Vec<Id> = inner.filter(|&id| too_high(self.graph, id) && self.graph.uses(id).any(Uses::STATE)).collect();
+        let inner: Vec<Id> =
+            inner.filter(|&id| too_high(self.graph, id) && self.graph.uses(id).any(Uses::STATE)).collect();
         let pairs: Vec<(Id, Id)> = inner.into_iter().map(|id| (id, self.name(id, line))).collect();
         let of = self.graph.substitute(of, &pairs);
         self.graph.derivative(axis, of)
@@ -249,7 +252,9 @@ impl Reducer<'_> {
     /// Splits an equation into flux and source.
     fn balance(&mut self, Equation { residual, line }: Equation) -> Result<Balance, Fault> {
         let divergences = self.graph.pointwise(&[residual]).into_iter().filter_map(|id| match *self.graph.node(id) {
-            Node::Derivative(X, of) if State::of(self.graph, self.graph.peel(of).0).is_none() || has_slope(self.graph, of) => {
+            Node::Derivative(X, of)
+                if State::of(self.graph, self.graph.peel(of).0).is_none() || has_slope(self.graph, of) =>
+            {
                 Some((id, of))
             }
             _ => None,

@@ -13,6 +13,7 @@ use crate::survey::Flow;
 
 /// The two highest Legendre coefficients overstate the error at a point by about this much.
 const ROUGHNESS_ALLOWANCE: f64 = 10.0;
+const MOST_STEPS: usize = 1_000_000;
 const MOST_PASSES: usize = 14;
 /// A failed solve is retried on a mesh halved this many times.
 const MOST_RETRIES: usize = 2;
@@ -31,6 +32,8 @@ pub struct Resolution {
     /// The latest steady or initial state, from which Newton's method starts.
     pub(crate) start: Option<(Mesh, Vec<f64>)>,
     fixed_degree: bool,
+    /// A run gives up after this many steps, so that wild parameters cannot stall a search.
+    pub(crate) most_steps: usize,
 }
 
 impl Resolution {
@@ -43,6 +46,7 @@ impl Resolution {
             tolerance,
             degree: degree.unwrap_or(Self::degree_for(tolerance)),
             fixed_degree: degree.is_some() || cells.is_some(),
+            most_steps: MOST_STEPS,
             cells,
             space: None,
             time: None,
@@ -68,7 +72,7 @@ impl Resolution {
 
     /// Aims at another error from the next adaptation on.
     pub fn aim_at(&mut self, tolerance: f64) {
-        self.tolerance = tolerance;
+        (self.tolerance, self.most_steps) = (tolerance, MOST_STEPS);
         self.time = None;
         if !self.fixed_degree {
             self.degree = Self::degree_for(tolerance);
@@ -83,7 +87,12 @@ impl Resolution {
     /// A resolution that is finer everywhere, whatever the indicators say: two more degrees and
     /// half the steps. The difference between the two measures this one's error.
     pub fn enriched(&self) -> Resolution {
-        Resolution { degree: (self.degree + 2).min(HIGHEST_DEGREE), time: self.time.as_ref().map(Grid::halved), tolerance: self.tolerance / 16.0, ..self.clone() }
+        Resolution {
+            degree: (self.degree + 2).min(HIGHEST_DEGREE),
+            time: self.time.as_ref().map(Grid::halved),
+            tolerance: self.tolerance / 16.0,
+            ..self.clone()
+        }
     }
 
     /// Whether a run shows this mesh to be far too coarse for the parameters that it had.
@@ -96,6 +105,7 @@ impl Resolution {
     pub fn remember(&mut self, solved: &Solved) {
         self.start = Some((solved.mesh.clone(), solved.start.clone()));
         if self.time.is_none() {
+            self.most_steps = 10 * solved.work.steps + 500;
             self.extents.clone_from(&solved.extents);
         }
     }
@@ -153,10 +163,16 @@ impl Resolution {
         let (fields, stiffness) = (model.fields(), (self.degree * (self.degree + 1)) as f64);
         let damping = |(cell, flow): (usize, &Flow)| {
             let (element, field) = (cell / fields, cell % fields);
-            let excess = flow.speed - 2.0 * stiffness * flow.diffusion / (grid.vertices[element + 1] - grid.vertices[element]);
-            let inward = model.inflows.iter().find(|inflow| inflow.field == field).map_or(0.0, |inflow| -inflow.outward);
+            let excess =
+                flow.speed - 2.0 * stiffness * flow.diffusion / (grid.vertices[element + 1] - grid.vertices[element]);
+            let inward =
+                model.inflows.iter().find(|inflow| inflow.field == field).map_or(0.0, |inflow| -inflow.outward);
             let orientation = if flow.orientation != 0.0 { flow.orientation } else { flow.velocity * inward };
-            (excess > 0.0 && orientation != 0.0).then(|| Damping { element, field, strength: excess.copysign(orientation) })
+            (excess > 0.0 && orientation != 0.0).then(|| Damping {
+                element,
+                field,
+                strength: excess.copysign(orientation),
+            })
         };
         self.flows.iter().enumerate().filter_map(damping).collect()
     }
@@ -181,7 +197,8 @@ impl Resolution {
         let mut joinable = false;
         for (cell, &rough) in roughness.iter().enumerate() {
             let [left, right] = [grid.vertices[cell], grid.vertices[cell + 1]];
-            let at_mark = |vertex: f64| grid.marks[grid.stretch_at(vertex)].at == vertex || vertex == grid.vertices[cells];
+            let at_mark =
+                |vertex: f64| grid.marks[grid.stretch_at(vertex)].at == vertex || vertex == grid.vertices[cells];
             let joined = right - vertices[vertices.len().saturating_sub(2)];
             let smooth = |cell: usize| {
                 let growth = joined / (grid.vertices[cell + 1] - grid.vertices[cell]);
@@ -194,7 +211,8 @@ impl Resolution {
             } else if rough > allowed && right - left > 1e-10 * span.max(left.abs()) {
                 // An element far rougher than its neighbour has a layer at its other end.
                 let neighbour = |cell: Option<usize>| cell.and_then(|cell| roughness.get(cell)).copied().unwrap_or(0.0);
-                let alone = rough > 10.0 * allowed && rough > 3.0 * neighbour(cell.checked_sub(1)).max(neighbour(Some(cell + 1)));
+                let alone = rough > 10.0 * allowed
+                    && rough > 3.0 * neighbour(cell.checked_sub(1)).max(neighbour(Some(cell + 1)));
                 let cuts: &[f64] = match (alone && at_mark(left), alone && at_mark(right)) {
                     (true, false) => &[0.15, 0.45],
                     (false, true) => &[0.55, 0.85],
@@ -218,7 +236,9 @@ impl Model {
         let (mut retries, mut work) = (0, crate::Work::default());
         for pass in 1.. {
             let mut solved = match self.solve(&adapted, run) {
-                Err(Failure::Diverged | Failure::Stuck(_)) if retries < MOST_RETRIES && adapted.cells.is_none() && self.fields() > 0 => {
+                Err(Failure::Diverged | Failure::Stuck(_))
+                    if retries < MOST_RETRIES && adapted.cells.is_none() && self.fields() > 0 =>
+                {
                     retries += 1;
                     adapted.space = self.mesh(&adapted, run)?.grid.map(|grid| grid.halved());
                     adapted.flows.clear();
@@ -235,7 +255,9 @@ impl Model {
                     None => adapted.adapted_vertices(grid, &solved.roughness, pass == 1 && resolution.space.is_some()),
                     Some(_) => grid.vertices.clone(),
                 };
-                let changed = vertices.iter().any(|vertex| grid.vertices.binary_search_by(|old| old.total_cmp(vertex)).is_err()) || 3 * vertices.len() < 2 * grid.vertices.len();
+                let changed =
+                    vertices.iter().any(|vertex| grid.vertices.binary_search_by(|old| old.total_cmp(vertex)).is_err())
+                        || 3 * vertices.len() < 2 * grid.vertices.len();
                 if pass < MOST_PASSES && (changed || (undamped && adapted.cells.is_some())) {
                     adapted.set_vertices(grid, &solved.flows, vertices);
                     again = true;

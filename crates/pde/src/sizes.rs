@@ -95,10 +95,13 @@ impl Sizes {
     /// Sets the magnitudes for pivoting.
     pub fn weigh(&mut self, unknowns: &[f64]) {
         for state in 0..self.reached.len() {
-            let size = Some(self.by_state[state].max(self.peak(state, unknowns))).filter(|&size| size > 0.0).unwrap_or(1.0);
+            let size =
+                Some(self.by_state[state].max(self.peak(state, unknowns))).filter(|&size| size > 0.0).unwrap_or(1.0);
             match state.checked_sub(self.fields) {
                 Some(lumped) => self.by_unknown[self.banded + lumped] = size,
-                None => self.by_unknown[state..self.banded].iter_mut().step_by(self.fields).for_each(|entry| *entry = size),
+                None => {
+                    self.by_unknown[state..self.banded].iter_mut().step_by(self.fields).for_each(|entry| *entry = size)
+                }
             }
         }
     }
@@ -115,7 +118,11 @@ impl Sizes {
     pub fn largest(&self, update: &[f64], unknowns: &[f64]) -> f64 {
         let relative = |state: usize| {
             let peak = self.peak(state, update);
-            if self.controlled[state] || !peak.is_finite() { peak / self.measure(state, unknowns).max(peak) } else { 0.0 }
+            if self.controlled[state] || !peak.is_finite() {
+                peak / self.measure(state, unknowns).max(peak)
+            } else {
+                0.0
+            }
         };
         f64::from_bits((0..self.reached.len()).map(|state| relative(state).abs().to_bits()).max().unwrap_or(0))
     }
@@ -124,7 +131,11 @@ impl Sizes {
     pub fn error(&self, error: &[f64], unknowns: &[f64]) -> f64 {
         let relative = |state: usize| {
             let reached = self.fold(state, unknowns, self.reached[state], Extent::with).size();
-            let measure = if self.by_state[state] > 0.0 && reached < 2.0 * self.by_state[state] { self.measure(state, unknowns) } else { reached };
+            let measure = if self.by_state[state] > 0.0 && reached < 2.0 * self.by_state[state] {
+                self.measure(state, unknowns)
+            } else {
+                reached
+            };
             let inverse = 1.0 / measure.max(f64::MIN_POSITIVE);
             let count = if state < self.fields { self.banded / self.fields } else { 1 };
             (self.fold(state, error, 0.0, |sum, value| sum + (value * inverse).powi(2)) / count as f64).sqrt()

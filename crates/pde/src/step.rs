@@ -144,6 +144,9 @@ fn find_rates(newton: &Newton, point: &mut Point, shift: f64, drifts: &[Drift]) 
         *rate = (storage - memory) * shift;
     }
     for (drift, d_rates) in drifts.iter().zip(point.d_rates.chunks_exact_mut(point.rates.len().max(1))) {
-        d_rates.iter_mut().zip(&point.rates).for_each(|(change, &rate): (&mut Lanes, _)| *change += drift.strain * -rate);
+        d_rates
+            .iter_mut()
+            .zip(&point.rates)
+            .for_each(|(change, &rate): (&mut Lanes, _)| *change += drift.strain * -rate);
     }
 }

@@ -33,7 +33,13 @@ pub struct Survey {
 impl Survey {
     pub fn new(mesh: &Mesh) -> Survey {
         let cells = mesh.elements * mesh.fields;
-        Survey { accumulated: vec![0.0; cells], worst: vec![0.0; cells], flows: vec![Flow::default(); cells], elapsed: 0.0, bases: Vec::new() }
+        Survey {
+            accumulated: vec![0.0; cells],
+            worst: vec![0.0; cells],
+            flows: vec![Flow::default(); cells],
+            elapsed: 0.0,
+            bases: Vec::new(),
+        }
     }
 
     /// Takes in the operator's latest evaluation, which stands for this length of time.
@@ -42,7 +48,10 @@ impl Survey {
         self.elapsed += length;
         for (cell, sum) in self.accumulated.iter_mut().enumerate() {
             let modes = mesh.element.modes.iter().take(mesh.element.degree);
-            *sum += length * modes.map(|mode| mesh.combine(mode, cell / mesh.fields, cell % mesh.fields, unknowns).abs()).sum::<f64>();
+            *sum += length
+                * modes
+                    .map(|mode| mesh.combine(mode, cell / mesh.fields, cell % mesh.fields, unknowns).abs())
+                    .sum::<f64>();
         }
         if has_reading {
             self.note_worst();
@@ -51,23 +60,36 @@ impl Survey {
         let (interior, count) = (&operator.parts[0], mesh.element.degree + 1);
         let share = length / self.elapsed;
         for transport in &interior.block.transport {
-            let [speed, diffusion, capacity] = [transport.speed, transport.diffusion, transport.capacity].map(|slot| interior.registers.get(slot));
+            let [speed, diffusion, capacity] =
+                [transport.speed, transport.diffusion, transport.capacity].map(|slot| interior.registers.get(slot));
             for element in 0..mesh.elements {
                 let mean = |values: &[f64]| values[element * count..][..count].iter().sum::<f64>() / count as f64;
-                let magnitude = speed[element * count..][..count].iter().map(|speed| speed.abs()).sum::<f64>() / count as f64;
+                let magnitude =
+                    speed[element * count..][..count].iter().map(|speed| speed.abs()).sum::<f64>() / count as f64;
                 let flow = &mut self.flows[element * mesh.fields + transport.field];
-                let now = [magnitude, mean(diffusion).abs(), mean(speed), if mean(capacity) != 0.0 { mean(capacity) } else { mean(diffusion) }];
-                for (kept, now) in [&mut flow.speed, &mut flow.diffusion, &mut flow.velocity, &mut flow.orientation].into_iter().zip(now) {
+                let now = [
+                    magnitude,
+                    mean(diffusion).abs(),
+                    mean(speed),
+                    if mean(capacity) != 0.0 { mean(capacity) } else { mean(diffusion) },
+                ];
+                for (kept, now) in [&mut flow.speed, &mut flow.diffusion, &mut flow.velocity, &mut flow.orientation]
+                    .into_iter()
+                    .zip(now)
+                {
                     *kept += if now.is_finite() { share * (now - *kept) } else { 0.0 };
                 }
             }
         }
-        let bases = operator.parts.iter().flat_map(|part| part.block.bases.iter().map(|&slot| part.registers.get(slot)));
+        let bases =
+            operator.parts.iter().flat_map(|part| part.block.bases.iter().map(|&slot| part.registers.get(slot)));
         for (index, values) in bases.enumerate() {
             if index == self.bases.len() {
                 self.bases.push([0.0; 2]);
             }
-            self.bases[index] = values.iter().fold(self.bases[index], |[least, most], &value| [least.min(value), most.max(value.abs())]);
+            self.bases[index] = values
+                .iter()
+                .fold(self.bases[index], |[least, most], &value| [least.min(value), most.max(value.abs())]);
         }
     }
 
@@ -79,7 +101,8 @@ impl Survey {
 
     /// The relative roughness of each element, in its roughest field.
     pub fn roughness(&self, fields: usize, extents: &[Extent]) -> Vec<f64> {
-        let relative = |cells: &[f64]| cells.iter().zip(extents).map(|(worst, extent)| worst / extent.size()).fold(0.0, f64::max);
+        let relative =
+            |cells: &[f64]| cells.iter().zip(extents).map(|(worst, extent)| worst / extent.size()).fold(0.0, f64::max);
         self.worst.chunks_exact(fields.max(1)).map(relative).collect()
     }
 

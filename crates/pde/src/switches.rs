@@ -48,9 +48,14 @@ impl Switches {
         for id in graph.within(terms) {
             match graph.node(id).clone() {
                 Node::Binary(kind @ (Binary::Less | Binary::LessOrEqual | Binary::Min | Binary::Max), a, b) => {
-                    found.push((graph.subtract(a, b), Levels::Zero { jump: !matches!(kind, Binary::Min | Binary::Max) }));
+                    found.push((
+                        graph.subtract(a, b),
+                        Levels::Zero { jump: !matches!(kind, Binary::Min | Binary::Max) },
+                    ));
                 }
-                Node::Unary(kind @ (Unary::Abs | Unary::Sign), a) => found.push((a, Levels::Zero { jump: kind == Unary::Sign })),
+                Node::Unary(kind @ (Unary::Abs | Unary::Sign), a) => {
+                    found.push((a, Levels::Zero { jump: kind == Unary::Sign }))
+                }
                 Node::Unary(Unary::Floor, a) => found.push((a, Levels::Whole)),
                 // A node at the centre of a pulse keeps a narrow one from slipping between samples.
                 Node::Unary(Unary::Exp, a) if !graph.uses(a).any(Uses::STATE) => {
@@ -61,7 +66,9 @@ impl Switches {
                 }
                 Node::Call(call) => {
                     let function = graph.function(call.function);
-                    found.extend(call.arguments.iter().enumerate().map(|(k, &a)| (a, Levels::Knots(function.clone(), k))));
+                    found.extend(
+                        call.arguments.iter().enumerate().map(|(k, &a)| (a, Levels::Knots(function.clone(), k))),
+                    );
                 }
                 _ => {}
             }

@@ -81,7 +81,12 @@ pub enum Channel {
     /// Half the length of the element there.
     Stretch(Option<usize>),
     /// The value of an unknown function.
-    Call { function: Arc<dyn Function>, orders: Vec<u8>, arguments: Vec<Slot>, varies: bool },
+    Call {
+        function: Arc<dyn Function>,
+        orders: Vec<u8>,
+        arguments: Vec<Slot>,
+        varies: bool,
+    },
 }
 
 /// An input that is no state and has no derivative.
@@ -173,7 +178,8 @@ impl System {
         interior.settings.push((Setting::Weight, weight));
         let volume = graph.multiply(weight, stretch);
         for (field, balance) in form.fields.iter().enumerate() {
-            let [flux, source] = [balance.flux, balance.source].map(|term| interior.bind(graph, term, None, shift, latches));
+            let [flux, source] =
+                [balance.flux, balance.source].map(|term| interior.bind(graph, term, None, shift, latches));
             let inward = graph.negate(weight);
             rows[0].push((Port::Slope(field), graph.multiply(inward, flux), balance.line));
             rows[0].push((Port::Value(field), graph.multiply(volume, source), balance.line));
@@ -182,7 +188,11 @@ impl System {
             let integrand = interior.bind(graph, lumped.integrand, None, shift, latches);
             rows[0].push((Port::Lumped(index), graph.multiply(volume, integrand), lumped.line));
             let site = sites.iter().position(|&site| Some(site) == lumped.site).unwrap_or(0);
-            rows[1].push((Port::Lumped(index), points.bind(graph, lumped.local, Some(site), shift, latches), lumped.line));
+            rows[1].push((
+                Port::Lumped(index),
+                points.bind(graph, lumped.local, Some(site), shift, latches),
+                lumped.line,
+            ));
         }
         let mut replaced = Vec::new();
         for (site, closures) in form.ends.iter().enumerate() {
@@ -193,15 +203,21 @@ impl System {
                 if let Some(seam) = form.seam.filter(|_| closure.term != Id::ZERO) {
                     let value = State::Field(field).id(graph);
                     let value = points.bind(graph, value, Some(site), shift, latches);
-                    rows[1].push((Port::Lumped(seam + field), graph.scale(2.0 * site as f64 - 1.0, value), closure.line));
+                    rows[1].push((
+                        Port::Lumped(seam + field),
+                        graph.scale(2.0 * site as f64 - 1.0, value),
+                        closure.line,
+                    ));
                 }
             }
         }
         let transport = transport(graph, form, interior, shift, latches);
         let mut variation = Variation::WithShift;
-        let mut blocks = leaves.into_iter().zip(rows).zip([transport, Vec::new()]).enumerate().map(|(index, ((leaves, rows), transport))| {
-            leaves.compile(graph, rows, &transport, shift, index == 0, &mut variation)
-        });
+        let mut blocks = leaves.into_iter().zip(rows).zip([transport, Vec::new()]).enumerate().map(
+            |(index, ((leaves, rows), transport))| {
+                leaves.compile(graph, rows, &transport, shift, index == 0, &mut variation)
+            },
+        );
         let blocks = [(); 2].map(|()| blocks.next().expect("there are two blocks"));
         System { fields: form.fields.len(), lumped: form.lumped.len(), blocks, replaced, variation }
     }
@@ -213,7 +229,13 @@ impl System {
 }
 
 /// Speed, diffusion and capacity of each field that its own equation carries along.
-fn transport(graph: &mut Graph, form: &Form, leaves: &mut Leaves, shift: Id, latches: &[Option<(Id, Id)>]) -> Vec<(usize, [Id; 3])> {
+fn transport(
+    graph: &mut Graph,
+    form: &Form,
+    leaves: &mut Leaves,
+    shift: Id,
+    latches: &[Option<(Id, Id)>],
+) -> Vec<(usize, [Id; 3])> {
     let mut found = Vec::new();
     for (field, balance) in form.fields.iter().enumerate() {
         let value = State::Field(field).id(graph);
@@ -246,14 +268,22 @@ impl Leaves {
     fn geometry(&mut self, graph: &mut Graph, site: Option<usize>) -> (Id, Id) {
         let known = self.channels.iter().position(|known| matches!(known.0, Channel::Position(at) if at == site));
         let first = known.unwrap_or_else(|| {
-            self.channels.extend([Channel::Position(site), Channel::Stretch(site)].map(|c| (c, graph.fresh(Uses::SPACE))));
+            self.channels
+                .extend([Channel::Position(site), Channel::Stretch(site)].map(|c| (c, graph.fresh(Uses::SPACE))));
             self.channels.len() - 2
         });
         (self.channels[first].1, self.channels[first + 1].1)
     }
 
     /// A term in this block's leaves.
-    fn bind(&mut self, graph: &mut Graph, term: Id, site: Option<usize>, shift: Id, latches: &[Option<(Id, Id)>]) -> Id {
+    fn bind(
+        &mut self,
+        graph: &mut Graph,
+        term: Id,
+        site: Option<usize>,
+        shift: Id,
+        latches: &[Option<(Id, Id)>],
+    ) -> Id {
         let mut pairs = Vec::new();
         for id in graph.pointwise(&[term]) {
             let (base, axes) = graph.peel(id);
@@ -276,9 +306,12 @@ impl Leaves {
                 match (State::of(graph, base), site) {
                     (Some(State::Lumped(lumped)), _) => self.port(graph, Port::Lumped(lumped)),
                     (Some(State::Field(field)), None) if axes.is_empty() => self.port(graph, Port::Value(field)),
-                    (Some(State::Field(field)), Some(site)) if axes.is_empty() => self.port(graph, Port::SiteValue { site, field }),
+                    (Some(State::Field(field)), Some(site)) if axes.is_empty() => {
+                        self.port(graph, Port::SiteValue { site, field })
+                    }
                     (Some(State::Field(field)), _) => {
-                        let slope = self.port(graph, site.map_or(Port::Slope(field), |site| Port::SiteSlope { site, field }));
+                        let slope =
+                            self.port(graph, site.map_or(Port::Slope(field), |site| Port::SiteSlope { site, field }));
                         let stretch = self.geometry(graph, site).1;
                         let inverse = graph.divide(Id::ONE, stretch);
                         graph.multiply(slope, inverse)
@@ -302,7 +335,8 @@ impl Leaves {
         variation: &mut Variation,
     ) -> Block {
         rows.retain(|row| row.1 != Id::ZERO);
-        let values: [Vec<Id>; 2] = [rows.iter().map(|row| row.1).collect(), self.storages.iter().map(|s| s.0).collect()];
+        let values: [Vec<Id>; 2] =
+            [rows.iter().map(|row| row.1).collect(), self.storages.iter().map(|s| s.0).collect()];
         let used = graph.pointwise(&values.concat());
         let (mut calls, mut bases) = (Vec::<(Id, Arc<Call>)>::new(), Vec::new());
         self.channels.push((Channel::Shift, shift));
@@ -311,7 +345,9 @@ impl Leaves {
                 Node::Symbol(Symbol::Parameter(index)) => self.channels.push((Channel::Parameter(index), id)),
                 Node::Symbol(Symbol::Coordinate(Axis::Time)) => self.channels.push((Channel::Time, id)),
                 Node::Symbol(Symbol::Input(index)) => self.settings.push((Setting::Input(index), id)),
-                Node::Call(ref call) if !graph.function(call.function).parameters().is_empty() => calls.push((id, call.clone())),
+                Node::Call(ref call) if !graph.function(call.function).parameters().is_empty() => {
+                    calls.push((id, call.clone()))
+                }
                 Node::Unary(Unary::Magnitude, base) => bases.push(base),
                 _ => {}
             }
@@ -328,14 +364,20 @@ impl Leaves {
             _ => input(id, matches!(setting, Setting::Weight), stage::FIXED),
         });
         // The last entry fixes the numbering of the stages, even for a block that reads no state.
-        let inputs: Vec<Input> = ports.chain(memories).chain(channels).chain(settings).chain([input(graph.fresh(Uses::STATE), false, stage::RESIDUAL)]).collect();
+        let inputs: Vec<Input> = ports
+            .chain(memories)
+            .chain(channels)
+            .chain(settings)
+            .chain([input(graph.fresh(Uses::STATE), false, stage::RESIDUAL)])
+            .collect();
 
         let leaves: [Vec<Id>; 3] = [
             self.ports.iter().map(|port| port.1).collect(),
             self.storages.iter().map(|storage| storage.1).collect(),
             self.channels.iter().map(|channel| channel.1).chain(calls.iter().map(|call| call.0)).collect(),
         ];
-        let partials = values.each_ref().map(|values| leaves.each_ref().map(|leaves| nonzero_partials(graph, values, leaves)));
+        let partials =
+            values.each_ref().map(|values| leaves.each_ref().map(|leaves| nonzero_partials(graph, values, leaves)));
         let formulas = |kind: usize| partials.iter().flat_map(move |of| of[kind].iter().map(|partial| partial.2));
         let jacobian: Vec<Id> = formulas(0).chain(formulas(1)).collect();
         let tangent: Vec<Id> = formulas(2).chain(calls.iter().flat_map(|call| call.1.arguments.clone())).collect();
@@ -344,15 +386,24 @@ impl Leaves {
 
         // A residual that steps with the state is not linear, though its Jacobian may be constant.
         let steps: Vec<Id> = used.iter().copied().filter(|&id| graph.node(id).is_step()).collect();
-        for id in graph.pointwise(&[jacobian, steps].concat()).into_iter().filter(|&id| id != shift && matches!(graph.node(id), Node::Symbol(_))) {
+        for id in graph
+            .pointwise(&[jacobian, steps].concat())
+            .into_iter()
+            .filter(|&id| id != shift && matches!(graph.node(id), Node::Symbol(_)))
+        {
             let needed = [Variation::WithShift, Variation::WithTime, Variation::WithState][program.stage_of(id)];
             *variation = if needed > *variation { needed } else { *variation };
         }
         let outputs = |kind: usize| {
-            let [by_port, by_memory, by_channel] = partials[kind].each_ref().map(|list| {
-                list.iter().map(|&(of, by, id)| Partial { of, by, slot: program.output(id) }).collect()
-            });
-            Outputs { values: values[kind].iter().map(|&id| program.output(id)).collect(), by_port, by_memory, by_channel }
+            let [by_port, by_memory, by_channel] = partials[kind]
+                .each_ref()
+                .map(|list| list.iter().map(|&(of, by, id)| Partial { of, by, slot: program.output(id) }).collect());
+            Outputs {
+                values: values[kind].iter().map(|&id| program.output(id)).collect(),
+                by_port,
+                by_memory,
+                by_channel,
+            }
         };
         let called = calls.iter().map(|(_, call)| Channel::Call {
             function: graph.function(call.function).clone(),
@@ -369,10 +420,13 @@ impl Leaves {
             targets: rows.iter().map(|row| (row.0, row.2)).collect(),
             rows: outputs(0),
             storages: outputs(1),
-            transport: transport.iter().map(|&(field, ids)| {
-                let [speed, diffusion, capacity] = ids.map(|id| program.output(id));
-                Transport { field, speed, diffusion, capacity }
-            }).collect(),
+            transport: transport
+                .iter()
+                .map(|&(field, ids)| {
+                    let [speed, diffusion, capacity] = ids.map(|id| program.output(id));
+                    Transport { field, speed, diffusion, capacity }
+                })
+                .collect(),
             bases: bases.iter().map(|&id| program.output(id)).collect(),
             program,
         }

@@ -40,12 +40,19 @@ const DENSE: [[f64; 4]; STAGES] = [
 ];
 
 /// The combination of stage states that vanishes to order 3. It is as large as the dense output's error.
-pub const DENSE_ERROR: [f64; STAGES] =
-    [0.07496288471382069, 0.6238073179023815, -0.527875574463741, 0.11181790776403959, -0.5115764324904503, 0.2288638965739494];
+pub const DENSE_ERROR: [f64; STAGES] = [
+    0.07496288471382069,
+    0.6238073179023815,
+    -0.527875574463741,
+    0.11181790776403959,
+    -0.5115764324904503,
+    0.2288638965739494,
+];
 
 /// Weights of earlier stages' states that predict each stage, by a polynomial through the nearest ones.
 /// The first implicit stage has none to go by, and extends the previous step.
-pub const PREDICTORS: [&[f64]; STAGES] = [&[], &[1.0], &[0.336, 0.664], &through([0, 1, 2], 3), &through([0, 1, 3], 4), &through([2, 3, 4], 5)];
+pub const PREDICTORS: [&[f64]; STAGES] =
+    [&[], &[1.0], &[0.336, 0.664], &through([0, 1, 2], 3), &through([0, 1, 3], 4), &through([2, 3, 4], 5)];
 
 const fn through(stages: [usize; 3], target: usize) -> [f64; LAST] {
     let mut weights = [0.0; LAST];

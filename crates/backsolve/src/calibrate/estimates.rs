@@ -1,0 +1,78 @@
+//! The estimate of each unknown number: its interval, and whether the data determine it.
+
+use super::errors::ErrorBars;
+use super::refine::Refined;
+use crate::problem::Uncertainty;
+use crate::solution::summary::{Bound, Estimate};
+use estimate::local::{Chart, Minimum, Residuals, Unknown, sizes};
+use rayon::prelude::*;
+
+/// While every interval is within this share of its unknown's size, the likelihood is taken as Gaussian.
+const NARROW: f64 = 0.02;
+
+pub fn estimates(
+    refined: &Refined,
+    bars: &ErrorBars,
+    unknowns: &[Unknown],
+    method: Uncertainty,
+    progress: crate::Progress,
+) -> Vec<Estimate> {
+    let Minimum { x, linearised, .. } = &refined.fine.minimum;
+    let sizes = sizes(x, &linearised.triangle().lengths(), refined.objective.signal());
+    let (classical, quoted) = (bars.classical.sds(), bars.quoted.sds());
+    let half_widths: Vec<Option<f64>> = (0..x.len()).map(|j| Some(quoted[j]? * bars.reach[j]?)).collect();
+    let is_wide = |j: usize| half_widths[j].is_some_and(|half| half > NARROW * sizes[j]);
+    let profiled = method == Uncertainty::Profile || (method == Uncertainty::Auto && (0..x.len()).any(is_wide));
+    if profiled {
+        progress("profiling the likelihood");
+    }
+    let end = |(j, side): (usize, usize)| {
+        let (half, [low, high]) = (half_widths[j]?, unknowns[j].range);
+        // The profile runs on the coarser discretisation, so the interval must be well above its error.
+        if !profiled || !unknowns[j].searched || half < 10.0 * refined.shifts[j].abs() || half < 1e-6 * sizes[j] {
+            return Some(
+                (x[j] + (2.0 * side as f64 - 1.0) * half.hypot(refined.shifts[j] * bars.reach[j]?)).clamp(low, high),
+            );
+        }
+        let end = estimate::profile::end(
+            &mut refined.objective.clone(),
+            unknowns,
+            &refined.coarse,
+            &bars.classical,
+            j,
+            side,
+            half / classical[j]?,
+        );
+        Some(if end == unknowns[j].range[side] { end } else { (end + refined.shifts[j]).clamp(low, high) })
+    };
+    let ends: Vec<Option<f64>> = (0..2 * x.len()).into_par_iter().map(|k| end((k / 2, k % 2))).collect();
+    let estimate = |j: usize| {
+        let (range, interval) = (unknowns[j].range, ends[2 * j].zip(ends[2 * j + 1]).map(|(low, high)| [low, high]));
+        let logarithmic = matches!(Chart::of(&unknowns[j], x[j]), Chart::Logarithmic { .. });
+        let unlimited = match interval {
+            Some(interval) => {
+                interval == range
+                    || interval.iter().any(|end| end.is_infinite())
+                    || (!profiled
+                        && logarithmic
+                        && half_widths[j] > Some(10.0 * x[j].abs().max(unknowns[j].guess.abs())))
+            }
+            None => false,
+        };
+        let shown = method != Uncertainty::None && interval.is_some();
+        Estimate {
+            value: Some(x[j]),
+            sd: quoted[j].filter(|_| shown && !unlimited).map(|sd| sd.hypot(refined.shifts[j])),
+            classical_sd: classical[j].filter(|_| shown),
+            interval: interval.filter(|_| shown).map(|ends| ends.map(|end| Some(end).filter(|end| end.is_finite()))),
+            determined: classical[j].is_some() && !unlimited,
+            at_bound: [Bound::Lower, Bound::Upper]
+                .into_iter()
+                .zip(range)
+                .find(|&(_, bound)| (x[j] - bound).abs() <= 1e-6 * quoted[j].unwrap_or(0.0).min(sizes[j]))
+                .map(|pair| pair.0),
+            discretisation: refined.objective.forward.is_discretised().then(|| refined.shifts[j].abs()),
+        }
+    };
+    (0..x.len()).map(estimate).collect()
+}

@@ -1,0 +1,246 @@
+//! The solver route: search on a coarse discretisation, refine, and account for the uncertainty.
+
+mod errors;
+mod estimates;
+mod objective;
+pub(crate) mod readings;
+mod refine;
+mod verdict;
+
+use crate::Progress;
+use crate::error::{Error, ErrorKind, Errors};
+use crate::forward::{Forward, Query};
+use crate::problem::{Problem, Sigma};
+use crate::solution::Solution;
+use estimate::local::{Minimum, Precision, Residuals, Unknown, descend};
+use estimate::search::{Found, Plan, search};
+use objective::Objective;
+use readings::Readings;
+use refine::{Refined, refine};
+use report::significant;
+
+/// The search's tolerance, with fields and without.
+const SEARCH_TOLERANCES: [f64; 2] = [3e-3, 3e-4];
+/// So many other minima are polished and compared with the best.
+const MOST_RIVALS: usize = 4;
+/// A minimum whose sum of squares is within this of the best is reported: 99% in one unknown.
+const RIVAL_RISE: f64 = 6.63;
+
+impl Problem {
+    /// Finds the unknowns.
+    pub fn solve(&self) -> Result<Solution, Error> {
+        self.solve_with(&|_| {})
+    }
+
+    /// Finds the unknowns, and tells `progress` of each stage.
+    pub fn solve_with(&self, progress: Progress) -> Result<Solution, Error> {
+        let started = std::time::Instant::now();
+        let readings = Readings::new(self);
+        let forward = self.fitted_forward(&readings)?;
+        let unknowns: Vec<Unknown> = self
+            .scope
+            .parameters
+            .iter()
+            .map(|own| Unknown { guess: own.guess, range: own.range, searched: true })
+            .collect();
+        let tolerance = SEARCH_TOLERANCES[usize::from(!forward.has_fields())];
+        let mut objective = Objective::new(&readings, &forward, tolerance);
+        // Other starts may succeed where the solver fails at the guess, but a wrong formula is wrong everywhere.
+        let at_guess = match self.try_guess(&mut objective) {
+            Err(error) if error.kind == ErrorKind::Input => return Err(error),
+            outcome => outcome.err(),
+        };
+        let plan = self.search_plan(&objective, tolerance);
+        progress("searching from the guess");
+        let outcome =
+            search(&objective, &unknowns, plan, &|starts| progress(&format!("searching: {starts} starts so far")));
+        let mut candidates = outcome.found.into_iter();
+        let Some(best) = candidates.next() else {
+            return Err(at_guess.unwrap_or_else(|| {
+                Error::convergence("the model cannot be solved near the guess", "change the guesses")
+            }));
+        };
+        let close = |other: &Found<Objective>| {
+            other.minimum.sum
+                < best.minimum.sum * (1.1 + 30.0 / readings.rows as f64)
+                    + 2.0 * RIVAL_RISE * plan.good_sum.min(1.0)
+                    + plan.resolution
+        };
+        let others: Vec<Found<Objective>> = candidates.filter(close).take(MOST_RIVALS).collect();
+        let (refined, rivals) = self.choose(best, others, &unknowns, progress)?;
+        self.check_convergence(&refined, &unknowns)?;
+        let bars = errors::error_bars(&refined, &unknowns);
+        let estimates = estimates::estimates(&refined, &bars, &unknowns, self.spec.options.uncertainty, progress);
+        let mut solution = verdict::conclude(&refined, bars, estimates, &rivals, outcome.starts)?;
+        solution.summary.seconds = started.elapsed().as_secs_f64();
+        Ok(solution)
+    }
+
+    /// The forward map to the fitted readings, once it is clear that there is something to fit.
+    fn fitted_forward(&self, readings: &Readings) -> Result<Forward, Error> {
+        let mut errors = Errors::default();
+        if self.scope.parameters.is_empty() {
+            errors.add(Error::input(
+                "nothing is unknown",
+                "declare what to find under [unknown]; `backsolve simulate` runs a model that is fully known",
+            ));
+        }
+        if readings.rows == 0 {
+            errors.add(Error::input("there are no readings to fit", "name a table under [[data]]"));
+        }
+        self.idle_unknowns().into_iter().for_each(|error| errors.add(error));
+        let queries: Vec<Query> = readings
+            .groups
+            .iter()
+            .map(|group| Query { formula: group.series.formula, points: &group.series.points })
+            .collect();
+        let forward = errors.keep(Forward::new(self, &queries));
+        errors.check()?;
+        forward.ok_or_else(|| Error::input("the model cannot be compiled", ""))
+    }
+
+    /// Checks all that can be checked short of a fit, which includes one solve at the guess.
+    pub(crate) fn rehearse(&self) -> Result<usize, Error> {
+        let readings = Readings::new(self);
+        let forward = self.fitted_forward(&readings)?;
+        self.try_guess(&mut Objective::new(&readings, &forward, SEARCH_TOLERANCES[0])).map(|()| forward.experiments())
+    }
+
+    fn try_guess(&self, objective: &mut Objective) -> Result<(), Error> {
+        if objective.evaluate(&self.guesses(), true).is_some() {
+            return Ok(());
+        }
+        let Some((evaluation, x)) = objective.latest() else {
+            return Err(
+                self.explain_failure(objective.failure.as_ref().unwrap_or(&pde::Failure::Diverged), "at the guess")
+            );
+        };
+        let remedy = "look for a division by zero, a logarithm or root of a negative number, or a table read outside its rows; or change the guess";
+        for group in &objective.readings.groups {
+            for (row, line) in group.rows.clone().zip(&group.series.lines) {
+                let slope = evaluation.jacobian[row * x.len()..][..x.len()].iter().position(|slope| !slope.is_finite());
+                let what = match slope {
+                    _ if !evaluation.values[row].powi(2).is_finite() => {
+                        format!("`{}` is {:e}", group.series.quantity, evaluation.values[row])
+                    }
+                    Some(j) => {
+                        format!("`{}` has no derivative in `{}`", group.series.quantity, self.scope.parameters[j].name)
+                    }
+                    None => continue,
+                };
+                return Err(self.at_definition(
+                    group.series,
+                    format!("{what} at the guess, for line {line} of {}", group.series.file),
+                    remedy,
+                ));
+            }
+        }
+        Err(Error::input("the residuals are not finite at the guess", remedy))
+    }
+
+    fn search_plan(&self, objective: &Objective, tolerance: f64) -> Plan {
+        let (readings, signal) = (objective.readings, objective.signal());
+        let stated = readings.groups.iter().all(|group| !matches!(group.series.sigma, Sigma::Unstated));
+        let (accuracy, gain, step) =
+            if objective.forward.is_discretised() { (tolerance, 0.1, 1e-2) } else { (1e-9, 1e-4, 1e-6) };
+        Plan {
+            starts: self.spec.options.starts,
+            seed: self.spec.options.seed,
+            precision: Precision {
+                relative_gain: gain / readings.rows.max(30) as f64,
+                absolute_gain: (0.03 * accuracy * signal).powi(2),
+                step,
+                iterations: if objective.forward.is_discretised() { 60 } else { 1000 },
+            },
+            good_sum: (0.1 * signal).powi(2).max(if stated { 1.5 * readings.rows as f64 } else { 0.0 }),
+            resolution: (accuracy * signal).powi(2),
+        }
+    }
+
+    /// Refines the best minimum, and polishes the others under its weights. One that then proves
+    /// better takes its place.
+    fn choose<'a>(
+        &self,
+        best: Found<Objective<'a>>,
+        others: Vec<Found<Objective<'a>>>,
+        unknowns: &[Unknown],
+        progress: Progress,
+    ) -> Result<(Refined<'a>, Vec<Minimum>), Error> {
+        let failed = |failure: Option<pde::Failure>| {
+            let error = self.explain_failure(
+                &failure.unwrap_or(pde::Failure::Diverged),
+                "near the best fit, on a finer discretisation",
+            );
+            Error { kind: ErrorKind::Convergence, ..error }
+        };
+        let mut refined = refine(best.model, unknowns, &best.minimum.x, progress).map_err(failed)?;
+        let mut starts: Vec<Vec<f64>> = others.into_iter().map(|other| other.minimum.x).collect();
+        for last in [false, true] {
+            let sds = refine::covariance(&refined.objective, unknowns, &refined.coarse).sds();
+            let differs = |x: &[f64]| {
+                (0..x.len()).any(|j| {
+                    sds[j].is_some_and(|sd| (x[j] - refined.coarse.x[j]).abs() > (2.5 * sd).max(0.01 * x[j].abs()))
+                })
+            };
+            let polish = |start: &Vec<f64>| {
+                let mut objective = refined.objective.clone();
+                objective.readapt();
+                let precision = Precision { iterations: 30, ..refine::precision(&objective) };
+                descend(&mut objective, unknowns, start, precision, &|_, _, _| false)
+                    .map(|minimum| (minimum, objective))
+            };
+            let mut rivals: Vec<(Minimum, Objective)> =
+                starts.iter().filter(|x| differs(x)).filter_map(polish).filter(|rival| differs(&rival.0.x)).collect();
+            rivals.sort_by(|a, b| a.0.sum.total_cmp(&b.0.sum));
+            if last
+                || rivals
+                    .first()
+                    .is_none_or(|rival| rival.0.sum > refined.coarse.sum * 0.999 - 0.1 - 30.0 * refined.numerical_sum)
+            {
+                return Ok((refined, rivals.into_iter().map(|rival| rival.0).collect()));
+            }
+            let (minimum, objective) = rivals.remove(0);
+            starts = rivals.into_iter().map(|rival| rival.0.x).chain([refined.coarse.x]).collect();
+            refined = refine(objective, unknowns, &minimum.x, progress).map_err(failed)?;
+        }
+        Ok((refined, Vec::new()))
+    }
+
+    fn check_convergence(&self, refined: &Refined, unknowns: &[Unknown]) -> Result<(), Error> {
+        let (minimum, signal) = (&refined.coarse, refined.objective.signal());
+        let reached = || {
+            let values = self
+                .scope
+                .parameters
+                .iter()
+                .zip(&minimum.x)
+                .take(12)
+                .map(|(own, &x)| format!("{} = {}", own.name, significant(x, 4)));
+            values.collect::<Vec<_>>().join(", ")
+        };
+        let variance = minimum.sum / (minimum.linearised.residuals.len() as f64 - unknowns.len() as f64).max(1.0);
+        if !minimum.is_stationary(unknowns, signal, 0.1 * variance.max(1e-3) + refined.numerical_sum) {
+            let message = format!(
+                "the fit did not converge: it was still falling after {} steps, at {}",
+                minimum.iterations,
+                reached()
+            );
+            return Err(Error::convergence(
+                message,
+                "give ranges that keep the model solvable, and better guesses; `backsolve simulate` shows the model at the guesses",
+            ));
+        }
+        if refined.excess > 100.0 && self.spec.options.cells.is_none() {
+            let message = format!(
+                "the estimates still move with the mesh and the steps, by {:.0} times what is allowed, at {}",
+                refined.excess,
+                reached()
+            );
+            return Err(Error::convergence(
+                message,
+                "the solution may hold a shock or a singularity: add the diffusion or the smoothing that the real system has",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! The solver route as the estimator sees it: residuals and their Jacobian, on a discretisation that
+//! changes only between the optimiser's steps.
+
+use super::readings::Readings;
+use crate::forward::{Evaluation, Forward};
+use estimate::linear::Linearised;
+use estimate::local::Residuals;
+use pde::{Failure, Resolution};
+use std::sync::Arc;
+
+/// The latest evaluation. Copies of the objective share it.
+#[derive(Clone)]
+struct Latest {
+    x: Vec<f64>,
+    evaluation: Arc<Evaluation>,
+    linearised: Arc<Linearised>,
+}
+
+#[derive(Clone)]
+pub struct Objective<'a> {
+    pub readings: &'a Readings<'a>,
+    pub forward: &'a Forward,
+    pub resolutions: Vec<Resolution>,
+    sigmas: Arc<Vec<f64>>,
+    signal: f64,
+    /// While searching, every solve chooses its own steps, since the unknowns move far.
+    searching: bool,
+    adapted: bool,
+    latest: Option<Latest>,
+    work: f64,
+    pub failure: Option<Failure>,
+}
+
+impl<'a> Objective<'a> {
+    /// An objective for the search, at a coarse tolerance.
+    pub fn new(readings: &'a Readings<'a>, forward: &'a Forward, tolerance: f64) -> Self {
+        let sigmas = readings.first_sigmas();
+        Objective {
+            resolutions: forward.resolutions(tolerance),
+            signal: readings.signal(&sigmas),
+            sigmas: sigmas.into(),
+            searching: true,
+            adapted: false,
+            latest: None,
+            work: 0.0,
+            failure: None,
+            readings,
+            forward,
+        }
+    }
+
+    pub fn sigmas(&self) -> &[f64] {
+        &self.sigmas
+    }
+
+    pub fn set_sigmas(&mut self, sigmas: Vec<f64>) {
+        self.signal = self.readings.signal(&sigmas);
+        if let Some(latest) = &mut self.latest {
+            latest.linearised = self.readings.linearise(&latest.evaluation, &sigmas, &latest.x).into();
+        }
+        self.sigmas = sigmas.into();
+    }
+
+    /// Adapts to a tolerance at the next evaluation, and from then on holds the steps too.
+    pub fn aim_at(&mut self, tolerance: f64) {
+        if self.forward.is_discretised() {
+            self.resolutions.iter_mut().for_each(|resolution| resolution.aim_at(tolerance));
+            (self.searching, self.adapted, self.latest) = (false, false, None);
+        }
+    }
+
+    /// Adapts anew at the next evaluation, for a point far from the last.
+    pub fn readapt(&mut self) {
+        self.resolutions.iter_mut().for_each(|resolution| resolution.aim_at(resolution.tolerance()));
+        self.adapted = false;
+    }
+
+    /// The same objective on a discretisation that is finer everywhere.
+    pub fn enriched(&self) -> Self {
+        Objective {
+            resolutions: self.resolutions.iter().map(Resolution::enriched).collect(),
+            latest: None,
+            ..self.clone()
+        }
+    }
+
+    /// The model's values at the latest evaluation, and the point of it.
+    pub fn latest(&self) -> Option<(&Evaluation, &[f64])> {
+        self.latest.as_ref().map(|latest| (&*latest.evaluation, &latest.x[..]))
+    }
+
+    /// The model's values at `x`, which must lie close to the latest evaluation.
+    pub fn values_near(&self, x: &[f64]) -> Vec<f64> {
+        let Some((evaluation, from)) = self.latest() else { return Vec::new() };
+        let mut near = Linearised { residuals: evaluation.values.clone(), jacobian: evaluation.jacobian.clone() };
+        near.advance(&x.iter().zip(from).map(|(to, from)| to - from).collect::<Vec<_>>());
+        near.residuals
+    }
+
+    fn compute(&mut self, x: &[f64], derivatives: bool, adapt: bool) -> Option<()> {
+        let outcome = self.forward.evaluate(&mut self.resolutions, adapt, x, derivatives);
+        let evaluation = outcome.map_err(|failure| self.failure = Some(failure)).ok()?;
+        if adapt && self.searching {
+            self.resolutions.iter_mut().for_each(Resolution::release_steps);
+        }
+        self.adapted = true;
+        self.work += evaluation.work;
+        let linearised = self.readings.linearise(&evaluation, &self.sigmas, x).into();
+        self.latest = Some(Latest { x: x.to_vec(), evaluation: evaluation.into(), linearised });
+        Some(())
+    }
+}
+
+impl Residuals for Objective<'_> {
+    fn evaluate(&mut self, x: &[f64], derivatives: bool) -> Option<&Linearised> {
+        if !self
+            .latest
+            .as_ref()
+            .is_some_and(|latest| latest.x == x && (!derivatives || !latest.linearised.jacobian.is_empty()))
+        {
+            self.compute(x, derivatives, !self.adapted)?;
+        }
+        let linearised = &*self.latest.as_ref()?.linearised;
+        (linearised.sum_of_squares() + linearised.jacobian.iter().sum::<f64>()).is_finite().then_some(linearised)
+    }
+
+    fn settle(&mut self, x: &[f64]) -> Option<&Linearised> {
+        self.evaluate(x, true)?;
+        let evaluation = self.latest.as_ref()?.evaluation.clone();
+        let mut outgrown = false;
+        for (resolution, solved) in self.resolutions.iter_mut().zip(&evaluation.solved) {
+            outgrown |= resolution.is_outgrown(solved);
+            resolution.remember(solved);
+        }
+        if outgrown {
+            // If this fails, the coarser solution still stands.
+            self.compute(x, true, true);
+        }
+        self.evaluate(x, true)
+    }
+
+    fn work(&self) -> f64 {
+        self.work
+    }
+
+    fn signal(&self) -> f64 {
+        self.signal
+    }
+}

@@ -1,0 +1,124 @@
+//! The fitted readings as one vector, and the weighted residuals that compare a model with them.
+//!
+//! Rows are those of the fitted series in order, then one for each prior. The sum of squares is
+//! −2 ln of the posterior, up to a constant.
+
+use crate::forward::Evaluation;
+use crate::problem::{Prior, Problem, Role, Series};
+use estimate::linear::Linearised;
+use estimate::noise::censored_residual;
+use std::ops::Range;
+
+/// Until it is estimated, an unstated error is taken as this share of the readings' spread.
+const FIRST_NOISE: f64 = 0.05;
+
+/// One fitted series.
+pub struct Group<'a> {
+    pub series: &'a Series,
+    pub rows: Range<usize>,
+    /// The spread of the quantity over all tables, as it is compared: 1 for logarithms.
+    pub scale: f64,
+}
+
+pub struct Readings<'a> {
+    pub problem: &'a Problem,
+    pub groups: Vec<Group<'a>>,
+    pub rows: usize,
+    priors: Vec<(usize, Prior)>,
+}
+
+/// A value as it is compared. Far below the reading, the logarithm continues as a line, so that a
+/// model that has decayed to nothing still has a residual and a slope.
+pub fn compared(series: &Series, value: f64, reading: f64) -> [f64; 2] {
+    let floor = 1e-6 * reading;
+    match series.log {
+        false => [value, 1.0],
+        true if value > floor => [value.ln(), 1.0 / value],
+        true => [floor.ln() + (value / floor - 1.0).asinh(), 1.0 / (value - floor).hypot(floor)],
+    }
+}
+
+/// The readings of a series as they are compared.
+pub fn targets(series: &Series) -> impl Iterator<Item = f64> + Clone {
+    series.values.iter().map(|&value| if series.log { value.ln() } else { value })
+}
+
+/// The spread of some values, or their size if they have none.
+pub fn spread(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    let count = values.clone().count() as f64;
+    let mean = values.clone().sum::<f64>() / count;
+    let spread = (values.map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt();
+    [spread, mean.abs()].into_iter().find(|&size| size > 1e-9 * mean.abs()).unwrap_or(1.0)
+}
+
+impl<'a> Readings<'a> {
+    pub fn new(problem: &'a Problem) -> Self {
+        let fitted = problem.series.iter().filter(|series| series.role == Role::Fit);
+        let (mut groups, mut rows) = (Vec::new(), 0);
+        for series in fitted.clone() {
+            let alike = fitted
+                .clone()
+                .filter(|other| other.formula == series.formula)
+                .flat_map(|other| other.values.iter().copied());
+            groups.push(Group {
+                series,
+                rows: rows..rows + series.values.len(),
+                scale: if series.log { 1.0 } else { spread(alike) },
+            });
+            rows += series.values.len();
+        }
+        let priors = problem
+            .scope
+            .parameters
+            .iter()
+            .enumerate()
+            .filter_map(|(index, parameter)| Some((index, parameter.prior?)));
+        Readings { problem, groups, rows, priors: priors.collect() }
+    }
+
+    /// The error of every reading before anything is fitted.
+    pub fn first_sigmas(&self) -> Vec<f64> {
+        let sigmas = |group: &Group| {
+            self.problem
+                .sigmas(&group.series.sigma, &group.series.values)
+                .unwrap_or(vec![FIRST_NOISE * group.scale; group.rows.len()])
+        };
+        self.groups.iter().flat_map(sigmas).collect()
+    }
+
+    /// The length of the weighted readings about each series' mean.
+    pub fn signal(&self, sigmas: &[f64]) -> f64 {
+        let of = |group: &Group| {
+            spread(targets(group.series)).powi(2)
+                * sigmas[group.rows.clone()].iter().map(|sigma| sigma.powi(-2)).sum::<f64>()
+        };
+        self.groups.iter().map(of).sum::<f64>().sqrt()
+    }
+
+    pub fn linearise(&self, evaluation: &Evaluation, sigmas: &[f64], x: &[f64]) -> Linearised {
+        let width = evaluation.jacobian.len() / self.rows;
+        let mut residuals = Vec::with_capacity(self.rows + self.priors.len());
+        let mut jacobian = Vec::with_capacity(residuals.capacity() * width);
+        for Group { series, rows, .. } in &self.groups {
+            for (k, (row, target)) in rows.clone().zip(targets(series)).enumerate() {
+                let [value, slope] = compared(series, evaluation.values[row], series.values[k]);
+                let (excess, side) = ((value - target) / sigmas[row], f64::from(series.censoring[k]));
+                let [residual, outer] = if side == 0.0 { [excess, 1.0] } else { censored_residual(-side * excess) };
+                let factor = outer * slope / sigmas[row] * if side == 0.0 { 1.0 } else { -side };
+                residuals.push(residual);
+                jacobian.extend(evaluation.jacobian[row * width..][..width].iter().map(|entry| entry * factor));
+            }
+        }
+        for &(index, prior) in &self.priors {
+            let [residual, slope] = match prior {
+                Prior::Normal { mean, sd } => [(x[index] - mean) / sd, 1.0 / sd],
+                Prior::LogNormal { median, factor } => {
+                    [(x[index] / median).ln() / factor.ln(), 1.0 / (x[index] * factor.ln())]
+                }
+            };
+            residuals.push(residual);
+            jacobian.extend((0..width).map(|j| if j == index { slope } else { 0.0 }));
+        }
+        Linearised { residuals, jacobian }
+    }
+}

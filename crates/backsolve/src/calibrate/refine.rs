@@ -1,0 +1,227 @@
+//! From a rough minimum to the estimate: weights from the residuals, and a discretisation refined
+//! until a finer one no longer moves the answer.
+
+use super::objective::Objective;
+use crate::problem::Sigma;
+use estimate::covariance::Covariance;
+use estimate::linear::Linearised;
+use estimate::local::{Minimum, Precision, Residuals, Unknown, descend, sizes};
+use estimate::noise::{self, Level, Scatter};
+
+/// Discretisation may move an estimate by this share of its sd, or of its value, whichever is more.
+const SHARE_OF_SD: f64 = 0.02;
+const SHARE_OF_VALUE: f64 = 1e-4;
+/// Tighter tolerances drown in the rounding of long runs.
+const TIGHTEST: f64 = 1e-10;
+/// Refinement stops once one level has cost this many operations: some seconds.
+const MOST_LEVEL_WORK: f64 = 1e10;
+const MOST_REWEIGHTINGS: usize = 30;
+
+/// A minimum under its final weights.
+pub struct Weighted {
+    pub minimum: Minimum,
+    /// The estimated error of each group whose error is not stated; none if no residual is left for that.
+    pub levels: Vec<Option<Level>>,
+}
+
+pub struct Refined<'a> {
+    /// The objective and its minimum on the last adapted discretisation.
+    pub objective: Objective<'a>,
+    pub coarse: Minimum,
+    /// The estimate, from the enriched discretisation.
+    pub fine: Weighted,
+    pub values: Vec<f64>,
+    /// How far the enrichment moved each unknown.
+    pub shifts: Vec<f64>,
+    /// The largest of those as a share of what is allowed.
+    pub excess: f64,
+    /// The sum of squares that discretisation and rounding alone could make.
+    pub numerical_sum: f64,
+}
+
+pub fn precision(objective: &Objective) -> Precision {
+    // The gain of a step of s standard deviations is s² over the number of readings.
+    let (share_of_sd, step) = match (objective.forward.is_discretised(), objective.forward.has_fields()) {
+        (false, _) => (1e-6, 1e-10),
+        (_, false) => (1e-3, 1e-6),
+        _ => (3e-2, 3e-4),
+    };
+    Precision {
+        relative_gain: share_of_sd * share_of_sd / objective.readings.rows as f64,
+        absolute_gain: 0.0,
+        step,
+        iterations: 500,
+    }
+}
+
+pub fn covariance(objective: &Objective, unknowns: &[Unknown], minimum: &Minimum) -> Covariance {
+    let magnitudes: Vec<f64> =
+        minimum.x.iter().zip(unknowns).map(|(x, unknown)| x.abs().max(unknown.guess.abs())).collect();
+    Covariance::new(&minimum.linearised.triangle(), &magnitudes, objective.signal())
+}
+
+/// The number of readings in each group, less the share of the unknowns that they fix.
+pub fn freedoms(objective: &Objective, influence: &faer::Mat<f64>) -> Vec<f64> {
+    let freedom = |rows: &std::ops::Range<usize>| {
+        (rows.len() as f64 - influence.subrows(rows.start, rows.len()).squared_norm_l2()).max(0.0)
+    };
+    objective.readings.groups.iter().map(|group| freedom(&group.rows)).collect()
+}
+
+/// The errors that the residuals at a minimum imply, for every reading and for every group.
+fn implied_sigmas(objective: &Objective, unknowns: &[Unknown], minimum: &Minimum) -> (Vec<f64>, Vec<Option<Level>>) {
+    let (groups, mut sigmas) = (&objective.readings.groups, objective.sigmas().to_vec());
+    let unstated: Vec<usize> =
+        (0..groups.len()).filter(|&k| matches!(groups[k].series.sigma, Sigma::Unstated)).collect();
+    let mut levels = vec![None; groups.len()];
+    if !unstated.is_empty() {
+        let freedoms = freedoms(objective, &covariance(objective, unknowns, minimum).influence(&minimum.linearised));
+        let scatter = |&k: &usize| {
+            let (rows, censoring) = (groups[k].rows.clone(), &groups[k].series.censoring);
+            // A censored reading says nothing of the scatter unless the model contradicts it.
+            let squares = || {
+                minimum.linearised.residuals[rows.clone()]
+                    .iter()
+                    .zip(censoring)
+                    .map(|(r, &side)| (r * r, side != 0 && r * r < 1.4))
+            };
+            let silent = squares().filter(|square| square.1).count() as f64;
+            let sum =
+                squares().filter(|square| !square.1).map(|square| square.0).sum::<f64>() * sigmas[rows.start].powi(2);
+            Scatter { sum, freedom: (freedoms[k] - silent).max(0.0), scale: groups[k].scale }
+        };
+        let found = noise::levels(&unstated.iter().map(scatter).collect::<Vec<_>>());
+        for (&k, level) in unstated.iter().zip(found.into_iter().flatten()) {
+            sigmas[groups[k].rows.clone()].fill(level.sigma);
+            levels[k] = Some(level);
+        }
+    }
+    for group in groups.iter().filter(|group| matches!(group.series.sigma, Sigma::Formula { .. })) {
+        let values = &objective.values_near(&minimum.x)[group.rows.clone()];
+        let stated = objective.readings.problem.sigmas(&group.series.sigma, values).unwrap_or_default();
+        sigmas[group.rows.clone()]
+            .iter_mut()
+            .zip(stated)
+            .filter(|pair| pair.1 > 0.0 && pair.1.is_finite())
+            .for_each(|(sigma, new)| *sigma = new);
+    }
+    (sigmas, levels)
+}
+
+/// Puts a minimum under new errors, without moving it.
+fn reweigh(objective: &mut Objective, minimum: &mut Minimum, sigmas: Vec<f64>) {
+    let Linearised { residuals, jacobian } = &mut minimum.linearised;
+    let rows = residuals.iter_mut().zip(jacobian.chunks_exact_mut(minimum.x.len()));
+    for ((residual, row), (old, new)) in rows.zip(objective.sigmas().iter().zip(&sigmas)) {
+        row.iter_mut().chain([residual]).for_each(|entry| *entry *= old / new);
+    }
+    minimum.sum = minimum.linearised.sum_of_squares();
+    objective.set_sigmas(sigmas);
+}
+
+/// Descends and re-estimates the errors in turn, until the readings keep their relative weights.
+pub fn weigh(objective: &mut Objective, unknowns: &[Unknown], start: &[f64]) -> Option<Weighted> {
+    let mut x = start.to_vec();
+    for round in 1.. {
+        let mut minimum = descend(objective, unknowns, &x, precision(objective), &|_, _, _| false)?;
+        let (sigmas, levels) = implied_sigmas(objective, unknowns, &minimum);
+        let anchored = minimum.linearised.residuals.len() > sigmas.len()
+            || objective.readings.groups.iter().any(|group| group.series.censoring.iter().any(|&side| side != 0));
+        let ratios = sigmas.iter().zip(objective.sigmas()).map(|(new, old)| new / old).chain(anchored.then_some(1.0));
+        let [least, most] =
+            ratios.fold([f64::INFINITY, 0.0], |[least, most], ratio| [least.min(ratio), most.max(ratio)]);
+        // Weights that are 2% off move an estimate by about 2% of its sd.
+        let steady = most / least < if objective.forward.has_fields() { 1.02 } else { 1.002 };
+        reweigh(objective, &mut minimum, sigmas);
+        if steady || round == MOST_REWEIGHTINGS {
+            return Some(Weighted { minimum, levels });
+        }
+        x = minimum.x;
+    }
+    None
+}
+
+/// Refines from a minimum of the search. `None` if the model fails there on a finer discretisation.
+pub fn refine<'a>(
+    mut objective: Objective<'a>,
+    unknowns: &[Unknown],
+    start: &[f64],
+    progress: crate::Progress,
+) -> Result<Refined<'a>, Option<pde::Failure>> {
+    let fixed_mesh = objective.readings.problem.spec.options.cells.is_some();
+    let mut tolerance = if objective.forward.has_fields() && !fixed_mesh { 1e-4 } else { 1e-6 };
+    let mut x = start.to_vec();
+    let mut refined: Option<Refined> = None;
+    loop {
+        progress(&format!("refining to a tolerance of {tolerance:.0e}"));
+        let work = objective.work();
+        objective.aim_at(tolerance);
+        let Some(level) =
+            weigh(&mut objective, unknowns, &x).and_then(|coarse| enrich(objective.clone(), unknowns, coarse))
+        else {
+            return refined.ok_or(objective.failure);
+        };
+        if level.excess <= 1.0 || fixed_mesh || tolerance <= TIGHTEST || objective.work() - work > MOST_LEVEL_WORK {
+            return Ok(level);
+        }
+        tolerance = (tolerance / (2.0 * level.excess).clamp(4.0, 50.0)).max(TIGHTEST);
+        x.clone_from(if level.excess < 100.0 { &level.fine.minimum.x } else { &level.coarse.x });
+        refined = Some(level);
+    }
+}
+
+/// One Gauss-Newton step on the enriched discretisation gives the estimate, and measures the error.
+fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weighted) -> Option<Refined<'a>> {
+    let (count, x) = (unknowns.len(), &coarse.minimum.x);
+    let rounding = |objective: &Objective| (1e-9 * objective.signal()).powi(2);
+    if !objective.forward.is_discretised() {
+        let (values, numerical_sum) = (objective.values_near(x), rounding(&objective));
+        return Some(Refined {
+            objective,
+            coarse: coarse.minimum.clone(),
+            fine: coarse,
+            values,
+            shifts: vec![0.0; count],
+            excess: 0.0,
+            numerical_sum,
+        });
+    }
+    let mut enriched = objective.enriched();
+    let mut linearised = enriched.evaluate(x, true)?.clone();
+    let change: f64 = linearised
+        .residuals
+        .iter()
+        .zip(&coarse.minimum.linearised.residuals)
+        .map(|(fine, coarse)| (fine - coarse).powi(2))
+        .sum();
+    let triangle = linearised.triangle();
+    let sizes = sizes(x, &triangle.lengths(), objective.signal());
+    // In a direction that is all but free, the step would leave the range of the linear model for no gain.
+    let restraint = 1e-3 * (coarse.minimum.sum + change) / objective.readings.rows as f64;
+    let damping: Vec<f64> = sizes.iter().map(|size| restraint / (size * size)).collect();
+    let bounds: Vec<[f64; 2]> = unknowns.iter().map(|unknown| unknown.range).collect();
+    let shifts = triangle.bounded_step(x, &bounds, &damping);
+    linearised.advance(&shifts);
+    let moved: Vec<f64> = (0..count).map(|j| (x[j] + shifts[j]).clamp(bounds[j][0], bounds[j][1])).collect();
+    let mut minimum = Minimum { x: moved, sum: linearised.sum_of_squares(), linearised, ..coarse.minimum };
+    let (sigmas, levels) = implied_sigmas(&enriched, unknowns, &minimum);
+    let (values, before) = (enriched.values_near(&minimum.x), objective.signal());
+    let mut coarse = coarse.minimum;
+    reweigh(&mut enriched, &mut minimum, sigmas.clone());
+    reweigh(&mut objective, &mut coarse, sigmas);
+    let has_sd = objective
+        .readings
+        .groups
+        .iter()
+        .zip(&levels)
+        .all(|(group, level)| level.is_some() || !matches!(group.series.sigma, Sigma::Unstated));
+    let sds = covariance(&enriched, unknowns, &minimum).sds();
+    let excess = |j: usize| {
+        sds[j].map_or(0.0, |sd| {
+            shifts[j].abs() / (SHARE_OF_VALUE * sizes[j]).max(if has_sd { SHARE_OF_SD * sd } else { 0.0 })
+        })
+    };
+    let excess = (0..count).map(excess).fold(0.0, f64::max);
+    let numerical_sum = change * (objective.signal() / before).powi(2) + rounding(&objective);
+    Some(Refined { objective, coarse, fine: Weighted { minimum, levels }, values, shifts, excess, numerical_sum })
+}

@@ -1,0 +1,352 @@
+//! Puts the outcome of a fit into a summary, and says in words what a user must know about it.
+
+use super::RIVAL_RISE;
+use super::errors::{ErrorBars, Finding};
+use super::readings::{compared, spread, targets};
+use super::refine::Refined;
+use crate::error::{Error, listed};
+use crate::forward::{Forward, Query};
+use crate::problem::{Points, Problem, Role, Series, Sigma, Uncertainty};
+use crate::solution::summary::{Discretisation, Estimate, Rival, Statistics, Summary, TableFit};
+use crate::solution::{Fitted, Solution};
+use estimate::local::Minimum;
+use formula::{Symbol, Uses};
+use indexmap::IndexMap;
+use report::{significant, with_error};
+
+/// A fit that leaves more than this share of the readings' variance does not describe them.
+const UNEXPLAINED: f64 = 0.5;
+/// A base of a fractional power may undershoot zero by this share through discretisation alone.
+const UNDERSHOOT: f64 = 0.1;
+
+pub fn conclude(
+    refined: &Refined,
+    bars: ErrorBars,
+    estimates: Vec<Estimate>,
+    rivals: &[Minimum],
+    starts: usize,
+) -> Result<Solution, Error> {
+    let (objective, x) = (&refined.objective, &refined.fine.minimum.x);
+    let problem = objective.readings.problem;
+    let names = problem.scope.parameters.iter().map(|parameter| parameter.name.clone());
+    let has_errors = problem.spec.options.uncertainty != Uncertainty::None && bars.reach.iter().all(Option::is_some);
+    let mut summary = Summary {
+        unknowns: names.zip(estimates).collect(),
+        notes: problem.notes(),
+        starts,
+        ..Summary::converged("solver")
+    };
+    let mut fitted =
+        Fitted { values: x.clone(), covariance: has_errors.then(|| bars.quoted.clone()), series: Vec::new() };
+
+    let mut groups = objective.readings.groups.iter().zip(&bars.findings).zip(&refined.fine.levels);
+    let mut others = problem.unfitted_values(x)?.into_iter();
+    for series in &problem.series {
+        let group = if series.role == Role::Fit { groups.next() } else { None };
+        let values = group.map_or_else(
+            || others.next().unwrap_or_default(),
+            |((group, _), _)| refined.values[group.rows.clone()].to_vec(),
+        );
+        let mut fit = table_fit(series, &values);
+        if let Some(((_, finding), level)) = group {
+            (fit.sigma, fit.correlation) = (level.map(|level| level.sigma).or(fit.sigma), finding.correlation);
+            judge_fit(series, &fit, finding, &mut summary);
+        }
+        summary.tables.push(fit);
+        fitted.series.push(values);
+    }
+    summary.derived = derived(problem, x, &bars, has_errors)?;
+    summary.correlations = correlations(&summary, &bars);
+    summary.statistics = statistics(refined, bars.classical.rank());
+    judge_unknowns(problem, x, &bars, &mut summary);
+    judge_rivals(refined, &bars, rivals, &mut summary);
+    judge_discretisation(refined, &mut summary);
+    Ok(Solution { problem: problem.clone(), summary, fitted })
+}
+
+fn table_fit(series: &Series, values: &[f64]) -> TableFit {
+    let misses = values.iter().zip(&series.values).zip(targets(series)).zip(&series.censoring).map(
+        |(((&value, &reading), target), &side)| {
+            let miss = compared(series, value, reading)[0] - target;
+            if side != 0 && miss * f64::from(side) < 0.0 { 0.0 } else { miss }
+        },
+    );
+    let (count, sum) = (values.len() as f64, misses.clone().map(|miss| miss * miss).sum::<f64>());
+    let constant = series.values.iter().all(|&value| value == series.values[0]);
+    TableFit {
+        file: series.file.clone(),
+        quantity: series.quantity.clone(),
+        role: series.role,
+        readings: values.len(),
+        log: series.log,
+        rms: (sum / count).sqrt(),
+        bias: misses.sum::<f64>() / count,
+        r_squared: (!constant).then(|| 1.0 - sum / count / spread(targets(series)).powi(2)),
+        sigma: if let Sigma::Stated(sigmas) = &series.sigma {
+            sigmas.iter().all(|&sigma| sigma == sigmas[0]).then(|| sigmas[0])
+        } else {
+            None
+        },
+        sigma_stated: !matches!(series.sigma, Sigma::Unstated),
+        correlation: None,
+    }
+}
+
+fn judge_fit(series: &Series, fit: &TableFit, finding: &Finding, summary: &mut Summary) {
+    let subject = format!("`{}` in {}", series.quantity, series.file);
+    let unexplained = fit.r_squared.map_or(0.0, |explained| 1.0 - explained);
+    if let Some(excess) = finding.excess {
+        summary.fits &= excess < 2.0;
+        summary.warnings.push(format!("The residuals of {subject} are {excess:.1} times its stated sigma: the model does not fit these readings, or their errors are larger. The error bars are widened to match."));
+    } else if !fit.sigma_stated
+        && fit.readings > 3
+        && ((unexplained > UNEXPLAINED && (finding.correlation.is_some() || unexplained > 0.9))
+            || (unexplained > 0.02 && finding.correlation > Some(0.6)))
+    {
+        summary.fits = false;
+        summary.warnings.push(format!("The model does not fit {subject}: it leaves {:.0}% of the variance unexplained. Look at the residuals in the report before using the estimates.", 100.0 * unexplained));
+    }
+    if let Some(correlation) = finding.correlation {
+        summary.notes.push(format!("The residuals of {subject} are correlated from one to the next ({correlation:.2}), which widens the error bars."));
+    }
+}
+
+/// The formulas of the unknowns alone, or of inputs that all the data share.
+fn derived(
+    problem: &Problem,
+    x: &[f64],
+    bars: &ErrorBars,
+    has_errors: bool,
+) -> Result<IndexMap<String, Estimate>, Error> {
+    let mut point = Points::new(1);
+    for input in (0..problem.spec.inputs.len()).map(Symbol::Input) {
+        let mut values = problem.series.iter().filter_map(|series| series.points.column(input)).flatten();
+        if let Some(first) = values.next().filter(|&first| values.all(|value| value == first)) {
+            point.set(input, vec![*first]);
+        }
+    }
+    let is_number =
+        |formula| problem.scope.graph.uses(formula).any(Uses::PARAMETER) && problem.is_direct(formula, &point);
+    let numbers: Vec<_> = problem.quantities.iter().filter(|quantity| is_number(quantity.formula)).collect();
+    let queries: Vec<Query> =
+        numbers.iter().map(|quantity| Query { formula: quantity.formula, points: &point }).collect();
+    let evaluation = Forward::new(problem, &queries)?.evaluate(&mut [], false, x, true).unwrap_or_default();
+    let reach = bars.reach.iter().flatten().copied().fold(0.0, f64::max);
+    let estimate = |(&value, gradient): (&f64, &[f64])| {
+        let sd = bars.quoted.sd(gradient).filter(|_| has_errors);
+        Estimate {
+            value: Some(value),
+            sd,
+            classical_sd: bars.classical.sd(gradient).filter(|_| has_errors),
+            interval: sd.map(|sd| [Some(value - reach * sd), Some(value + reach * sd)]),
+            determined: bars.classical.determines(gradient),
+            ..Estimate::default()
+        }
+    };
+    let estimates = evaluation.values.iter().zip(evaluation.jacobian.chunks_exact(x.len())).map(estimate);
+    Ok(numbers.iter().map(|quantity| quantity.name.clone()).zip(estimates).collect())
+}
+
+fn correlations(summary: &Summary, bars: &ErrorBars) -> IndexMap<String, IndexMap<String, f64>> {
+    const MOST_UNKNOWNS: usize = 50;
+    let fixed: Vec<(usize, &String)> = summary
+        .unknowns
+        .iter()
+        .enumerate()
+        .filter(|(_, own)| own.1.sd.is_some())
+        .map(|(j, own)| (j, own.0))
+        .take(MOST_UNKNOWNS)
+        .collect();
+    let entry =
+        |i: usize, j: usize| bars.quoted.entry(i, j) / (bars.quoted.entry(i, i) * bars.quoted.entry(j, j)).sqrt();
+    fixed
+        .iter()
+        .map(|&(i, name)| (name.clone(), fixed.iter().map(|&(j, other)| (other.clone(), entry(i, j))).collect()))
+        .collect()
+}
+
+fn statistics(refined: &Refined, rank: usize) -> Statistics {
+    let (readings, sigmas) = (refined.objective.readings, refined.objective.sigmas());
+    let (mut deviance, mut count) = (0.0, rank as f64);
+    for group in &readings.groups {
+        let (series, rows) = (group.series, group.rows.clone());
+        let sum: f64 = refined.fine.minimum.linearised.residuals[rows.clone()].iter().map(|r| r * r).sum();
+        let unstated = matches!(series.sigma, Sigma::Unstated);
+        // An unstated error takes the value that maximises the likelihood.
+        let variance = if unstated { (sum / rows.len() as f64).max(f64::MIN_POSITIVE) } else { 1.0 };
+        let plain = rows.zip(&series.values).zip(&series.censoring).filter(|pair| *pair.1 == 0);
+        let widths = plain.map(|((row, value), _)| sigmas[row] * if series.log { *value } else { 1.0 });
+        deviance += sum / variance
+            + widths.map(|width| (std::f64::consts::TAU * variance).ln() + 2.0 * width.ln()).sum::<f64>();
+        count += f64::from(unstated);
+    }
+    Statistics {
+        readings: readings.rows,
+        rank,
+        log_likelihood: -0.5 * deviance,
+        aic: deviance + 2.0 * count,
+        bic: deviance + (readings.rows as f64).ln() * count,
+    }
+}
+
+fn judge_unknowns(problem: &Problem, x: &[f64], bars: &ErrorBars, summary: &mut Summary) {
+    let names: Vec<&str> = problem.scope.parameters.iter().map(|parameter| &parameter.name[..]).collect();
+    let sds = bars.classical.sds();
+    let loose: Vec<usize> = (0..names.len()).filter(|&j| sds[j].is_none()).collect();
+    if !loose.is_empty() {
+        let sizes: Vec<f64> = x.iter().map(|&x| if x == 0.0 { 1.0 } else { x }).collect();
+        let mut fixed: Vec<String> = bars
+            .classical
+            .fixed_combinations(&sizes)
+            .iter()
+            .map(|weights| combination(&names, x, weights, bars))
+            .collect();
+        let involves_loose = |name: &String| {
+            let formula =
+                problem.quantities.iter().find(|quantity| quantity.name == *name).map(|quantity| quantity.formula);
+            problem
+                .scope
+                .graph
+                .symbols(formula.as_slice())
+                .iter()
+                .any(|leaf| matches!(leaf.0, Symbol::Parameter(j) if loose.contains(&j)))
+        };
+        let named = summary.derived.iter().filter(|(name, own)| own.determined && involves_loose(name));
+        let named: Vec<String> = named.map(|(name, own)| format!("{name} = {}", own.show())).collect();
+        fixed = if named.len() >= fixed.len() { named } else { [named, fixed].concat() };
+        let subject = listed(loose.iter().map(|&j| names[j]));
+        summary.warnings.push(match fixed.is_empty() {
+            true => format!("The data say nothing of {subject}: near the fit, no reading depends on the value. Observe something that does."),
+            false => format!("The data cannot separate {subject}, so the values given are one choice of many. They do fix {}.", fixed.join("; ")),
+        });
+    }
+    for (j, (name, estimate)) in summary.unknowns.iter().enumerate() {
+        match (estimate.interval, estimate.at_bound) {
+            (Some(_), _) if !estimate.determined => summary.warnings.push(format!("The data do not pin `{name}` down: they allow {}.", estimate.show_interval())),
+            (_, Some(side)) if sds[j].is_some() => summary.warnings.push(format!("`{name}` lies on its {} bound, so its error is one-sided. Widen its range if that bound is not physical.", side.word())),
+            _ => {}
+        }
+    }
+    if loose.len() < names.len() && (0..names.len()).any(|j| sds[j].is_some() && bars.reach[j].is_none()) {
+        summary.notes.push(
+            "The fit leaves no residuals from which to estimate the errors. State `sigma` to get error bars.".into(),
+        );
+    }
+}
+
+/// A combination that the data fix, as a sum if its weights are plainer that way, and else as a
+/// product of powers. `weights` act on relative changes.
+fn combination(names: &[&str], x: &[f64], weights: &[f64], bars: &ErrorBars) -> String {
+    let terms: Vec<usize> = (0..x.len()).filter(|&j| weights[j] != 0.0).collect();
+    let size = |j: usize| if x[j] == 0.0 { 1.0 } else { x[j] };
+    let slopes: Vec<f64> = (0..x.len()).map(|j| weights[j] / size(j) * size(terms[0])).collect();
+    let whole = |values: &[f64]| {
+        terms.iter().all(|&j| {
+            (2.0 * values[j] - (2.0 * values[j]).round()).abs() < 2e-3 && values[j].abs() > 0.4 && values[j].abs() < 9.0
+        })
+    };
+    let as_sum = terms.iter().any(|&j| x[j] <= 0.0) || (whole(&slopes) && !whole(weights));
+    let mut text = String::from(names[terms[0]]);
+    for &j in &terms[1..] {
+        let number = if as_sum { slopes[j] } else { weights[j] };
+        let size = Some(significant(number.abs(), 3)).filter(|_| (number.abs() - 1.0).abs() > 1e-3);
+        text += &match as_sum {
+            true => format!(
+                " {} {}{}",
+                if number < 0.0 { '-' } else { '+' },
+                size.map_or(String::new(), |size| size + "*"),
+                names[j]
+            ),
+            false => format!(
+                "{}{}{}",
+                if number < 0.0 { '/' } else { '*' },
+                names[j],
+                size.map_or(String::new(), |size| format!("^{size}"))
+            ),
+        };
+    }
+    if !whole(if as_sum { &slopes } else { weights }) {
+        return format!("{text}, near these values");
+    }
+    let value: f64 = if as_sum {
+        terms.iter().map(|&j| slopes[j] * x[j]).sum()
+    } else {
+        terms.iter().map(|&j| x[j].powf((2.0 * weights[j]).round() / 2.0)).product()
+    };
+    let gradient: Vec<f64> = if as_sum { slopes } else { (0..x.len()).map(|j| value * weights[j] / size(j)).collect() };
+    let sd = bars.quoted.sd(&gradient).filter(|_| bars.reach.iter().all(Option::is_some));
+    format!("{text} = {}", sd.map_or_else(|| significant(value, 5), |sd| with_error(value, sd)))
+}
+
+fn judge_rivals(refined: &Refined, bars: &ErrorBars, rivals: &[Minimum], summary: &mut Summary) {
+    let (classical, quoted) = (bars.classical.sds(), bars.quoted.sds());
+    let widening = classical
+        .iter()
+        .zip(&quoted)
+        .filter_map(|(classical, quoted)| Some((*quoted)? / (*classical)?))
+        .fold(1.0, f64::max);
+    let has_errors = bars.reach.iter().all(Option::is_some);
+    let reach = bars.reach.iter().flatten().copied().fold(1.96, f64::max);
+    let mut seen: Vec<&[f64]> = Vec::new();
+    for rival in rivals {
+        let excess = (rival.sum - refined.coarse.sum - 30.0 * refined.numerical_sum).max(0.0);
+        let rise = if has_errors || excess == 0.0 { excess / (widening * widening) } else { f64::INFINITY };
+        let apart = |j: usize, other: &[f64]| {
+            quoted[j].is_some_and(|sd| {
+                (rival.x[j] - other[j]).abs() > (0.01 * other[j].abs()).max(if has_errors { reach * sd } else { 0.0 })
+            })
+        };
+        let outside = |j: &usize| {
+            let (estimate, value) = (&summary.unknowns[*j], Some(rival.x[*j]));
+            apart(*j, &refined.coarse.x)
+                && estimate.interval.is_none_or(|[low, high]| value < low || (high.is_some() && value > high))
+        };
+        let differing: Vec<usize> = (0..rival.x.len()).filter(outside).collect();
+        if rise > RIVAL_RISE * (reach / 1.96).powi(2)
+            || differing.is_empty()
+            || seen.iter().any(|other| !differing.iter().any(|&j| apart(j, other)))
+        {
+            continue;
+        }
+        seen.push(&rival.x);
+        let values: IndexMap<String, f64> = summary.unknowns.keys().cloned().zip(rival.x.iter().copied()).collect();
+        let shown: Vec<String> = differing
+            .iter()
+            .filter_map(|&j| values.get_index(j))
+            .map(|(name, &value)| format!("{name} = {}", significant(value, 4)))
+            .collect();
+        let tied = rise < reach * reach;
+        differing.iter().filter(|_| tied).for_each(|&j| summary.unknowns[j].determined = false);
+        summary.warnings.push(format!(
+            "Another minimum fits {}: {}. The error bars describe this minimum only; a range can rule the other out.",
+            if tied { "as well" } else { "almost as well" },
+            shown.join(", ")
+        ));
+        summary.rivals.push(Rival { values, rise });
+    }
+}
+
+fn judge_discretisation(refined: &Refined, summary: &mut Summary) {
+    let counts = refined
+        .objective
+        .resolutions
+        .iter()
+        .map(pde::Resolution::counts)
+        .max_by_key(|counts| counts[0].max(1) * counts[2].max(1));
+    summary.discretisation = counts.map(|[elements, degree, steps]| Discretisation {
+        elements,
+        degree: if elements > 0 { degree } else { 0 },
+        steps,
+        share_of_allowed: refined.excess,
+    });
+    if refined.excess > 1.0 {
+        summary.warnings.push(format!("A finer discretisation still moves an estimate by {:.1} times what is aimed at (2% of its sd, or 1e-4 of its value). The error bars include that.", refined.excess));
+    }
+    if refined
+        .objective
+        .latest()
+        .is_some_and(|(evaluation, _)| evaluation.solved.iter().any(|solved| solved.undershoot > UNDERSHOOT))
+    {
+        summary.warnings.push("A negative quantity is raised to a fractional power, which is taken as -(|x|^a). Check its sign, or write abs().".into());
+    }
+}

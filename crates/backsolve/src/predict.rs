@@ -1,0 +1,307 @@
+//! The model at new points: after a fit with its uncertainty, or at the guesses.
+
+use crate::calibrate::readings::spread;
+use crate::error::{Error, listed};
+use crate::forward::{Evaluation, Forward, Query};
+use crate::problem::{Labels, Points, Problem, Quantity, Role, Sheet, Source};
+use crate::solution::Solution;
+use estimate::covariance::Covariance;
+use formula::{Symbol, Uses};
+use std::sync::Arc;
+use table::{Column, Table};
+
+/// Predictions are refined until they move by less than this share of their spread, or 2% of their sd.
+const ACCURACY: f64 = 2e-5;
+/// Refinement stops once one solve has cost this many operations: about a second.
+const MOST_WORK: f64 = 2e9;
+
+/// Points with the model's values beside them.
+#[derive(Clone, Debug)]
+pub struct Prediction {
+    /// The points' own columns, then a column for each quantity and, after a fit, one for its sd.
+    pub table: Table,
+    /// What must be known before the values are used.
+    pub warnings: Vec<String>,
+}
+
+/// What to predict under.
+#[derive(Clone, Debug, Default)]
+pub struct Forecast {
+    /// Changes to the problem, as for [`Source::set`]: other forcing, or other known numbers.
+    pub overrides: Vec<String>,
+    /// Whether each sd is that of a new reading, with its measurement error, rather than the model's.
+    pub new_reading: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Accuracy {
+    Plot,
+    Full,
+}
+
+/// One query's values, and their sd: NaN where it is not known, and infinite where the data do not fix the value.
+pub(crate) struct Predicted {
+    pub values: Vec<f64>,
+    pub sds: Vec<f64>,
+}
+
+impl Problem {
+    /// The queries' values, and a warning if the discretisation did not reach its aim.
+    pub(crate) fn predict(
+        &self,
+        queries: &[Query],
+        x: &[f64],
+        covariance: Option<&Covariance>,
+        accuracy: Accuracy,
+    ) -> Result<(Vec<Predicted>, Option<String>), Error> {
+        let forward = Forward::new(self, queries)?;
+        let split = |evaluation: &Evaluation| {
+            let sd = |row: usize| {
+                covariance.map_or(f64::NAN, |covariance| {
+                    covariance.sd(&evaluation.jacobian[row * x.len()..][..x.len()]).unwrap_or(f64::INFINITY)
+                })
+            };
+            let mut first = 0;
+            let of = |query: &Query| {
+                let rows = first..first + query.points.rows;
+                first = rows.end;
+                Predicted { values: evaluation.values[rows.clone()].to_vec(), sds: rows.map(sd).collect() }
+            };
+            queries.iter().map(of).collect::<Vec<_>>()
+        };
+        let failed = |failure| self.explain_failure(&failure, "at these values of the unknowns");
+        let mut tolerance =
+            if accuracy == Accuracy::Plot { 1e-3 } else { ACCURACY } * if forward.has_fields() { 1.0 } else { 0.01 };
+        let mut resolutions = forward.resolutions(tolerance);
+        loop {
+            let coarse = forward.evaluate(&mut resolutions, true, x, covariance.is_some()).map_err(failed)?;
+            let mut predicted = split(&coarse);
+            if accuracy == Accuracy::Plot || !forward.is_discretised() {
+                return Ok((predicted, None));
+            }
+            let fine = forward
+                .evaluate(&mut resolutions.iter().map(pde::Resolution::enriched).collect::<Vec<_>>(), false, x, false)
+                .map_err(failed)?;
+            let (mut finer, mut excess) = (fine.values.iter(), 0.0_f64);
+            for Predicted { values, sds } in &mut predicted {
+                let finite = values.iter().copied().filter(|value| value.is_finite());
+                let scale = spread(finite.clone()).max(1e-2 * finite.map(f64::abs).fold(0.0, f64::max));
+                let mut squares = 0.0;
+                for ((value, sd), &better) in values.iter_mut().zip(sds).zip(&mut finer) {
+                    squares += Some(((better - *value) / (ACCURACY * scale).max(0.02 * *sd)).powi(2))
+                        .filter(|square| square.is_finite())
+                        .unwrap_or(0.0);
+                    (*sd, *value) = (sd.hypot(better - *value), better);
+                }
+                excess = excess.max((squares / values.len() as f64).sqrt());
+            }
+            if excess <= 1.0 || fine.work > MOST_WORK || tolerance < 1e-8 || self.spec.options.cells.is_some() {
+                let warning = format!(
+                    "A finer discretisation still moves some values by {:.1e} of their spread, as it does at a shock or a corner.",
+                    excess * ACCURACY
+                );
+                return Ok((predicted, (excess > 100.0).then_some(warning)));
+            }
+            tolerance /= (2.0 * excess).clamp(4.0, 30.0);
+            resolutions.iter_mut().for_each(|resolution| resolution.aim_at(tolerance));
+        }
+    }
+
+    /// The model at the readings that were not fitted.
+    pub(crate) fn unfitted_values(&self, x: &[f64]) -> Result<Vec<Vec<f64>>, Error> {
+        let unfitted = self.series.iter().filter(|series| series.role != Role::Fit);
+        let queries: Vec<Query> =
+            unfitted.map(|series| Query { formula: series.formula, points: &series.points }).collect();
+        Ok(self.predict(&queries, x, None, Accuracy::Plot)?.0.into_iter().map(|predicted| predicted.values).collect())
+    }
+
+    /// Every quantity that a table's columns suffice for, with its values.
+    fn predict_table(
+        &self,
+        table: &Table,
+        x: &[f64],
+        covariance: Option<&Covariance>,
+    ) -> Result<(Vec<(&Quantity, Predicted)>, Vec<String>), Error> {
+        let sheet = Sheet::for_points(Arc::new(table.clone()), &self.spec);
+        let given = self.read_settings(&sheet, &[], &mut Vec::new())?;
+        let suffices = |quantity: &Quantity| {
+            self.needs(quantity.formula).iter().all(|needed| given.column(needed.symbol).is_some())
+        };
+        let mut with_states = given.clone();
+        for state in self.scope.variables.iter().filter(|variable| self.scope.state(&variable.name).is_some()) {
+            if let Some(column) = sheet.find(&state.name)?.filter(|_| !self.quantities.iter().all(suffices)) {
+                with_states.set(state.symbol, sheet.values(&self.scope, &state.name, column)?);
+            }
+        }
+        let points_for = |quantity: &Quantity| match suffices(quantity) {
+            true => Some(&given),
+            false => (self.scope.named(&quantity.name).is_none() && self.is_direct(quantity.formula, &with_states))
+                .then_some(&with_states),
+        };
+        let wanted: Vec<(&Quantity, &Points)> =
+            self.quantities.iter().filter_map(|quantity| Some((quantity, points_for(quantity)?))).collect();
+        let varies = |quantity: &Quantity| {
+            self.scope.graph.uses(quantity.formula).any(Uses::STATE | Uses::SPACE | Uses::TIME | Uses::INPUT)
+        };
+        if !wanted.iter().any(|pair| varies(pair.0)) && self.quantities.iter().any(varies) {
+            let message = format!(
+                "the columns of {} ({}) are not enough to predict anything",
+                table.name(),
+                listed(table.headings().iter().take(30))
+            );
+            return Err(Error::input(
+                message,
+                format!("give the columns {}", listed(self.scope.settings().map(|variable| &variable.name))),
+            ));
+        }
+        for (quantity, points) in &wanted {
+            self.check_points(points, quantity.formula, false)
+                .map_err(|(row, message, remedy)| sheet.row_error(row, message, remedy))?;
+        }
+        let queries: Vec<Query> =
+            wanted.iter().map(|(quantity, points)| Query { formula: quantity.formula, points }).collect();
+        let (predicted, warning) = self.predict(&queries, x, covariance, Accuracy::Full)?;
+        let mut warnings: Vec<String> =
+            table.notes().iter().map(|note| format!("{}: {note}", table.name())).chain(warning).collect();
+        let found: Vec<(&Quantity, Predicted)> = wanted.into_iter().map(|pair| pair.0).zip(predicted).collect();
+        let undefined: Vec<&String> = found
+            .iter()
+            .filter(|pair| pair.1.values.iter().any(|value| !value.is_finite()))
+            .map(|pair| &pair.0.name)
+            .collect();
+        warnings.extend(
+            (!undefined.is_empty())
+                .then(|| format!("At some points there is no finite value of {}.", listed(undefined))),
+        );
+        Ok((found, warnings))
+    }
+
+    /// An even grid over the domain, for each setting of the inputs in the data.
+    fn default_points(&self) -> Result<Table, Error> {
+        let inputs: Vec<Symbol> = (0..self.spec.inputs.len()).map(Symbol::Input).collect();
+        let mut rows: Vec<Vec<f64>> = if inputs.is_empty() { vec![Vec::new()] } else { Vec::new() };
+        let mut seen = std::collections::HashSet::new();
+        for points in self.series.iter().map(|series| &series.points).filter(|_| !inputs.is_empty()) {
+            let settings = (0..points.rows).filter_map(|row| {
+                inputs.iter().map(|&input| Some(points.column(input)?[row])).collect::<Option<Vec<f64>>>()
+            });
+            rows.extend(
+                settings.filter(|setting| seen.insert(setting.iter().map(|value| value.to_bits()).collect::<Vec<_>>())),
+            );
+        }
+        if rows.is_empty()
+            || self.scope.settings().count() == 0
+            || self.ranges.iter().any(|(_, [low, high])| !(high - low).is_finite())
+        {
+            return Err(Error::input(
+                "the problem does not say at which points to simulate",
+                "give them in a table, with --at POINTS.csv",
+            ));
+        }
+        let intervals = if self.ranges.len() > 1 { 20 } else { 100 };
+        let mut symbols = inputs;
+        let mut ranges = self.ranges.clone();
+        ranges.sort_by_key(|range| range.0);
+        for (axis, [low, high]) in ranges {
+            let along = move |k: usize| (low * (intervals - k) as f64 + high * k as f64) / intervals as f64;
+            rows = rows.iter().flat_map(|row| (0..=intervals).map(move |k| [&row[..], &[along(k)]].concat())).collect();
+            symbols.push(Symbol::Coordinate(axis));
+        }
+        let column = |(k, symbol): (usize, &Symbol)| {
+            let name = &self.scope.settings().find(|variable| variable.symbol == *symbol)?.name;
+            Some((name.clone(), self.scope.labels.column(name, rows.iter().map(|row| row[k]).collect())))
+        };
+        Ok(Table::from_columns("the grid", symbols.iter().enumerate().filter_map(column).collect())?)
+    }
+}
+
+/// Runs a model at its guesses, at the given points or on an even grid. Its data need not exist yet.
+pub fn simulate(source: Source, points: Option<&Table>) -> Result<Prediction, Error> {
+    let problem = Problem::new(source.clone())
+        .or_else(|_| Problem::without_data(source, Some(points.map(Labels::of_table).unwrap_or_default())))?;
+    let table = points.map_or_else(|| problem.default_points(), |points| Ok(points.clone()))?;
+    let (found, warnings) = problem.predict_table(&table, &problem.guesses(), None)?;
+    let columns =
+        found.into_iter().map(|(quantity, predicted)| (quantity.name.clone(), Column::Numbers(predicted.values)));
+    Ok(Prediction { table: table.with_columns(columns.collect()), warnings })
+}
+
+impl Solution {
+    /// Every state and formula that the points' columns suffice for, with its sd. Time may run
+    /// past the fitted range.
+    pub fn predict(&self, points: &Table) -> Result<Prediction, Error> {
+        self.forecast(points, &Forecast::default())
+    }
+
+    /// The same under other forcing or known numbers, or with the error of a new reading.
+    pub fn forecast(&self, points: &Table, forecast: &Forecast) -> Result<Prediction, Error> {
+        let changed =
+            (!forecast.overrides.is_empty()).then(|| self.changed_problem(&forecast.overrides)).transpose()?;
+        let (found, mut warnings) = changed.as_ref().unwrap_or(&self.problem).predict_table(
+            points,
+            &self.fitted.values,
+            self.fitted.covariance.as_ref(),
+        )?;
+        let loose: Vec<&String> =
+            found.iter().filter(|pair| pair.1.sds.contains(&f64::INFINITY)).map(|pair| &pair.0.name).collect();
+        warnings.extend(
+            (!loose.is_empty()).then(|| {
+                format!("The data do not determine {} at some points; the sd there is infinite.", listed(loose))
+            }),
+        );
+        warnings.extend(
+            self.fitted.covariance.is_none().then(|| "The fit has no error bars, so the sd columns are empty.".into()),
+        );
+        warnings.extend((!self.summary.rivals.is_empty()).then(|| {
+            "Another minimum fits about as well; these values and their sd describe the reported one only.".into()
+        }));
+        warnings.extend((!self.summary.fits).then(|| "The model did not fit its data.".into()));
+        let mut columns = Vec::new();
+        for (quantity, Predicted { values, mut sds }) in found {
+            if forecast.new_reading {
+                sds.iter_mut()
+                    .zip(self.reading_errors(&quantity.name, &values))
+                    .for_each(|(sd, error)| *sd = sd.hypot(error));
+            }
+            columns.extend([
+                (quantity.name.clone(), Column::Numbers(values)),
+                (format!("{}_sd", quantity.name), Column::Numbers(sds)),
+            ]);
+        }
+        Ok(Prediction { table: points.with_columns(columns), warnings })
+    }
+
+    fn changed_problem(&self, overrides: &[String]) -> Result<Problem, Error> {
+        let source = overrides.iter().fold(self.problem.source.clone(), |source, set| source.set(set));
+        let problem = Problem::without_data(source, Some(self.problem.scope.labels.clone()))?;
+        let names = |problem: &Problem| {
+            problem
+                .scope
+                .parameters
+                .iter()
+                .filter(|own| own.declared.is_some())
+                .map(|own| own.name.clone())
+                .collect::<Vec<_>>()
+        };
+        if names(&problem) != names(&self.problem) {
+            return Err(Error::input(
+                "a forecast cannot change what is unknown",
+                "set known numbers, tables or equations only",
+            ));
+        }
+        Ok(problem)
+    }
+
+    /// The error of a new reading of a quantity at each value; none if it was never observed.
+    fn reading_errors(&self, quantity: &str, values: &[f64]) -> Vec<f64> {
+        let mut observed = self.problem.series.iter().zip(&self.summary.tables);
+        let Some((series, fit)) = observed.find(|(series, _)| series.quantity == quantity && series.role == Role::Fit)
+        else {
+            return Vec::new();
+        };
+        let by_formula = matches!(&series.sigma, crate::problem::Sigma::Formula { formula, columns, .. } if columns.iter().all(|column| !self.problem.scope.graph.reads(*formula, column.0)));
+        let stated = if by_formula { self.problem.sigmas(&series.sigma, values) } else { None };
+        let sigmas = stated.unwrap_or_else(|| vec![fit.sigma.unwrap_or(0.0).max(fit.rms); values.len()]);
+        sigmas.iter().zip(values).map(|(sigma, value)| if series.log { sigma * value.abs() } else { *sigma }).collect()
+    }
+}

@@ -1,0 +1,393 @@
+//! Reads the tables under [[data]] into series: the readings of one quantity in one table.
+
+use super::columns::{Sheet, constant};
+use super::entry::{Formula, Origin};
+use super::lower::Lowering;
+use super::points::Points;
+use super::scope::Parameter;
+use super::spec::{Data, Definition, Name};
+use super::{Problem, Quantity};
+use crate::error::{Error, listed, suggestion};
+use formula::{Id, Symbol, Uses};
+use table::Reading;
+
+/// What the user said of a series' errors.
+#[derive(Clone, Debug)]
+pub enum Sigma {
+    Unstated,
+    /// One for each reading.
+    Stated(Vec<f64>),
+    /// A formula in the model's own value, which `value` stands for, and in these columns.
+    Formula {
+        formula: Id,
+        value: Id,
+        columns: Vec<(Id, Vec<f64>)>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+/// What a series is used for.
+pub enum Role {
+    /// The unknowns are fitted to it.
+    Fit,
+    /// It is only compared with the fit.
+    Validate,
+    /// It has a lower fidelity and no stated relation to the truth, so it may not pull on the answer.
+    LowFidelity,
+}
+
+#[derive(Clone, Debug)]
+pub struct Series {
+    pub file: String,
+    pub origin: Origin,
+    pub quantity: String,
+    pub formula: Id,
+    pub points: Points,
+    /// The readings; for a censored one, its limit.
+    pub values: Vec<f64>,
+    /// 1 where the truth lies below the value, −1 where above, and 0 for a plain reading.
+    pub censoring: Vec<i8>,
+    pub lines: Vec<usize>,
+    pub sigma: Sigma,
+    pub log: bool,
+    pub role: Role,
+}
+
+impl Problem {
+    /// Reads one table, and adds its series and a note of the columns that it leaves unused.
+    pub(super) fn read_data(&mut self, data: &Data, best_fidelity: i64) -> Result<(), Error> {
+        let sheet = Sheet::open(&mut self.source, &data.file, Sheet::names(&self.spec))?;
+        let mut used = Vec::new();
+        let given = self.read_settings(&sheet, &data.at, &mut used)?;
+        let kept = match &data.filter {
+            Some(filter) => {
+                self.evaluate_on_rows(filter, &sheet, &given, &mut used)?.iter().map(|&value| value != 0.0).collect()
+            }
+            None => vec![true; sheet.table.rows()],
+        };
+        let mut observed = Vec::new();
+        for quantity in self.quantities.iter().filter(|quantity| self.is_observable(quantity)) {
+            observed.extend(sheet.find(&quantity.name)?.map(|column| (quantity.clone(), column)));
+        }
+        for Name { name, origin } in data.sigma.iter().filter_map(|sigma| sigma.0.as_ref()) {
+            if observed.iter().all(|(quantity, _)| quantity.name != *name) {
+                return Err(origin.error(
+                    &self.source,
+                    format!("this table does not observe `{name}`"),
+                    format!("it observes {}", listed(observed.iter().map(|pair| &pair.0.name))),
+                ));
+            }
+        }
+        // A state's column is an argument, not a reading, in a table that does not say where it was taken.
+        let lacks = |quantity: &Quantity| {
+            self.needs(quantity.formula).into_iter().find(|needed| given.column(needed.symbol).is_none()).cloned()
+        };
+        let mut with_states = given.clone();
+        for (quantity, column) in observed.iter().filter(|(quantity, _)| lacks(quantity).is_some()) {
+            if let Some(state) = self.scope.named(&quantity.name) {
+                with_states.set(state.symbol, sheet.values(&self.scope, &quantity.name, *column)?);
+            }
+        }
+        let direct = |quantity: &Quantity| {
+            self.scope.named(&quantity.name).is_none() && self.is_direct(quantity.formula, &with_states)
+        };
+        let has_law = observed.iter().any(|(quantity, _)| lacks(quantity).is_some() && direct(quantity));
+        let mut reads = Vec::new();
+        for (quantity, column) in observed {
+            used.push(column);
+            match lacks(&quantity) {
+                None => reads.push((quantity, column, &given)),
+                Some(_) if direct(&quantity) => reads.push((quantity, column, &with_states)),
+                Some(_) if has_law && self.scope.named(&quantity.name).is_some() => {}
+                Some(missing) => {
+                    let mut error =
+                        sheet.require(&missing.name).err().unwrap_or_else(|| Error::input("a column is missing", ""));
+                    error.diagnostics[0].remedy +=
+                        &format!(", or give one value for every row with at = {{ {} = ... }}", missing.name);
+                    return Err(data.file.origin.locate(&self.source, error));
+                }
+            }
+        }
+        let before = self.series.len();
+        for (quantity, column, points) in reads {
+            let series = self.read_series(data, &sheet, &quantity, column, points, &kept, &mut used)?;
+            let series = series.map(|series| self.with_role(series, data, best_fidelity));
+            self.series.extend(series);
+        }
+        if self.series.len() == before {
+            return Err(self.nothing_observed(data, &sheet));
+        }
+        let unused: Vec<&String> = sheet
+            .table
+            .headings()
+            .iter()
+            .enumerate()
+            .filter(|pair| !used.contains(&pair.0))
+            .map(|pair| pair.1)
+            .collect();
+        self.unused.push((data.file.file.clone(), unused.into_iter().cloned().collect()));
+        Ok(())
+    }
+
+    /// The coordinates and inputs that a table gives, by its columns or by `at`.
+    pub(crate) fn read_settings(
+        &self,
+        sheet: &Sheet,
+        at: &[(Name, toml::Value)],
+        used: &mut Vec<usize>,
+    ) -> Result<Points, Error> {
+        let mut points = Points::new(sheet.table.rows());
+        for (Name { name, origin }, value) in at {
+            let Some(variable) = self.scope.settings().find(|variable| variable.name == *name) else {
+                let remedy = suggestion(name, self.scope.settings().map(|variable| &variable.name[..]));
+                return Err(origin.error(
+                    &self.source,
+                    format!("`{name}` is not a coordinate or an input"),
+                    remedy.unwrap_or("declare it under [domain] or `inputs`".into()),
+                ));
+            };
+            if sheet.table.headings().contains(name) && sheet.find(name)?.is_some() {
+                return Err(origin.error(
+                    &self.source,
+                    format!("`{name}` is given both here and as a column"),
+                    format!("remove one; to pick rows, write where = \"{name} == ...\""),
+                ));
+            }
+            let number = constant(&self.scope, name, value).ok_or_else(|| {
+                origin.error(&self.source, format!("`{name}` needs a number"), "write it without quotes")
+            })?;
+            points.set(variable.symbol, vec![number; points.rows]);
+        }
+        for variable in self.scope.settings() {
+            if points.column(variable.symbol).is_none()
+                && let Some(column) = sheet.find(&variable.name)?
+            {
+                points.set(variable.symbol, sheet.values(&self.scope, &variable.name, column)?);
+                used.push(column);
+            }
+        }
+        Ok(points)
+    }
+
+    /// Whether a reading of a quantity could say anything about the unknowns.
+    fn is_observable(&self, quantity: &Quantity) -> bool {
+        self.scope.graph.uses(quantity.formula).any(Uses::STATE | Uses::PARAMETER)
+    }
+
+    fn nothing_observed(&self, data: &Data, sheet: &Sheet) -> Error {
+        let names: Vec<&str> = self
+            .quantities
+            .iter()
+            .filter(|quantity| self.is_observable(quantity))
+            .map(|quantity| &quantity.name[..])
+            .collect();
+        let message = format!(
+            "{} has no readings of a state or a formula; its headings are {}",
+            data.file.file,
+            listed(sheet.table.headings().iter().take(30))
+        );
+        let remedy = match (&data.filter, names.first()) {
+            (Some(_), _) => "check that `where` leaves some rows".into(),
+            (_, Some(first)) => format!(
+                "name the heading with columns = {{ {first} = \"...\" }}; a table can observe {}",
+                listed(names.iter().take(12))
+            ),
+            _ => "no state or formula depends on an unknown".into(),
+        };
+        data.file.origin.error(&self.source, message, remedy)
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    fn read_series(
+        &mut self,
+        data: &Data,
+        sheet: &Sheet,
+        quantity: &Quantity,
+        column: usize,
+        given: &Points,
+        kept: &[bool],
+        used: &mut Vec<usize>,
+    ) -> Result<Option<Series>, Error> {
+        let readings = sheet.table.readings(column)?;
+        let rows: Vec<usize> =
+            (0..readings.len()).filter(|&row| kept[row] && readings[row] != Reading::Missing).collect();
+        let (values, censoring): (Vec<f64>, Vec<i8>) = (rows.iter())
+            .map(|&row| match readings[row] {
+                Reading::Below(limit) => (limit, 1),
+                Reading::Above(limit) => (limit, -1),
+                Reading::Value(value) => (value, 0),
+                Reading::Missing => (f64::NAN, 0),
+            })
+            .unzip();
+        if let Some(k) = values.iter().position(|&value| data.log && value <= 0.0) {
+            let message = format!("`{}` is {}, which has no logarithm", quantity.name, values[k]);
+            return Err(sheet.row_error(
+                rows[k],
+                message,
+                "empty the cell, write a detection limit as <0.005, or remove log = true",
+            ));
+        }
+        let points = given.select(&rows);
+        self.check_points(&points, quantity.formula, true)
+            .map_err(|(k, message, remedy)| sheet.row_error(rows[k], message, remedy))?;
+        let stated = data.sigma.iter().find(|sigma| sigma.0.as_ref().is_none_or(|name| name.name == quantity.name));
+        let pick = |all: &[f64]| rows.iter().map(|&row| all[row]).collect::<Vec<f64>>();
+        let sigma = match stated {
+            None => Sigma::Unstated,
+            Some((_, _, heading))
+                if !heading.is_empty()
+                    && let Some(own) = sheet.table.find(heading, &[&quantity.name])?.filter(|&own| own != column) =>
+            {
+                used.push(own);
+                Sigma::Stated(pick(&sheet.table.numbers(own)?))
+            }
+            Some((_, formula, _)) => {
+                let formula = formula.as_ref().map_err(Error::clone)?;
+                let value = self.scope.graph.fresh(Uses::NOTHING);
+                let (id, columns) = self.lower_on_rows(formula, sheet, given, &[(&quantity.name, value)], used)?;
+                match self.scope.graph.reads(id, value) {
+                    true => Sigma::Formula {
+                        formula: id,
+                        value,
+                        columns: columns.into_iter().map(|(id, all)| (id, pick(&all))).collect(),
+                    },
+                    false => Sigma::Stated(pick(&super::points::evaluate(&self.scope.graph, id, &columns, given.rows))),
+                }
+            }
+        };
+        if let Some(k) =
+            self.sigmas(&sigma, &values).iter().flatten().position(|sigma| !(*sigma > 0.0 && sigma.is_finite()))
+        {
+            return Err(sheet.row_error(
+                rows[k],
+                format!("the sigma of `{}` is empty or not above 0", quantity.name),
+                "give every reading a positive error, or leave `sigma` out to have it estimated",
+            ));
+        }
+        let lines = rows.iter().map(|&row| sheet.table.line(row)).collect();
+        let (file, origin) = (data.file.file.clone(), data.file.origin.clone());
+        let series = Series {
+            file,
+            origin,
+            quantity: quantity.name.clone(),
+            formula: quantity.formula,
+            points,
+            values,
+            censoring,
+            lines,
+            sigma,
+            log: data.log,
+            role: Role::Fit,
+        };
+        Ok((!rows.is_empty()).then_some(series))
+    }
+
+    /// The stated error of each reading, when the quantity has these values.
+    pub(crate) fn sigmas(&self, sigma: &Sigma, values: &[f64]) -> Option<Vec<f64>> {
+        match sigma {
+            Sigma::Unstated => None,
+            Sigma::Stated(sigmas) => Some(sigmas.clone()),
+            Sigma::Formula { formula, value, columns } => {
+                let read = columns.iter().filter(|column| self.scope.graph.reads(*formula, column.0)).cloned();
+                let columns: Vec<_> = read.chain([(*value, values.to_vec())]).collect();
+                Some(super::points::evaluate(&self.scope.graph, *formula, &columns, values.len()))
+            }
+        }
+    }
+
+    /// A sensor with a linear relation to the truth reads it through a gain and an offset of its own.
+    fn with_role(&mut self, mut series: Series, data: &Data, best_fidelity: i64) -> Series {
+        if data.validate {
+            series.role = Role::Validate;
+        } else if data.linear_relation {
+            let [gain, offset] = [("gain", 1.0), ("offset", 0.0)].map(|(what, guess)| {
+                let name = format!("{what} of {} in {}", series.quantity, series.file);
+                self.scope.parameter(Parameter {
+                    name,
+                    guess,
+                    range: [f64::NEG_INFINITY, f64::INFINITY],
+                    prior: None,
+                    declared: None,
+                })
+            });
+            let scaled = self.scope.graph.multiply(gain, series.formula);
+            series.formula = self.scope.graph.add(scaled, offset);
+        } else if data.fidelity < best_fidelity {
+            series.role = Role::LowFidelity;
+        }
+        series
+    }
+
+    fn evaluate_on_rows(
+        &mut self,
+        formula: &Formula,
+        sheet: &Sheet,
+        given: &Points,
+        used: &mut Vec<usize>,
+    ) -> Result<Vec<f64>, Error> {
+        let (id, columns) = self.lower_on_rows(formula, sheet, given, &[], used)?;
+        Ok(super::points::evaluate(&self.scope.graph, id, &columns, given.rows))
+    }
+
+    /// A formula of a table's own columns, with the values of its leaves. A label may be named
+    /// as it is, as in `well == north`.
+    #[allow(clippy::type_complexity)]
+    fn lower_on_rows(
+        &mut self,
+        formula: &Formula,
+        sheet: &Sheet,
+        given: &Points,
+        bound: &[(&str, Id)],
+        used: &mut Vec<usize>,
+    ) -> Result<(Id, Vec<(Id, Vec<f64>)>), Error> {
+        let mut locals = bound.to_vec();
+        let mut columns: Vec<(Id, Vec<f64>)> =
+            given.columns.iter().map(|(symbol, values)| (self.scope.graph.symbol(*symbol), values.clone())).collect();
+        let names = formula.expr.names();
+        for &name in &names {
+            let is_number = self
+                .spec
+                .definitions
+                .iter()
+                .any(|(own, definition)| own.name == name && matches!(definition, Definition::Formula { .. }))
+                && sheet.find(name)?.is_none();
+            if is_number
+                || locals.iter().any(|local| local.0 == name)
+                || self.scope.settings().any(|variable| variable.name == name)
+            {
+                continue;
+            }
+            let code =
+                names.iter().find_map(|input| self.scope.labels.of(input)?.iter().position(|label| label == name));
+            if let Some(code) = code {
+                locals.push((name, self.scope.graph.constant(code as f64)));
+            } else if let Some(column) = sheet.find(name)? {
+                let value = |reading| {
+                    if let Reading::Value(value) | Reading::Below(value) | Reading::Above(value) = reading {
+                        value
+                    } else {
+                        f64::NAN
+                    }
+                };
+                locals.push((name, self.scope.graph.fresh(Uses::NOTHING)));
+                columns
+                    .push((locals[locals.len() - 1].1, sheet.table.readings(column)?.into_iter().map(value).collect()));
+                used.push(column);
+            }
+        }
+        let id = Lowering::new(&mut self.scope, &self.source, &self.spec).formula(formula, &locals)?;
+        let graph = &self.scope.graph;
+        let is_given = |&(symbol, leaf): &(Symbol, Id)| {
+            matches!(symbol, Symbol::Fresh(..)) || columns.iter().any(|column| column.0 == leaf)
+        };
+        if graph.uses(id).any(Uses::STATE) || !graph.symbols(&[id]).iter().all(is_given) {
+            return Err(formula.error(
+                &self.source,
+                "this formula needs something that the table does not give",
+                "use the table's columns and known numbers",
+            ));
+        }
+        Ok((id, columns))
+    }
+}

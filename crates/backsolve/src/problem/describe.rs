@@ -1,0 +1,182 @@
+//! Checks that need the whole problem, and the account that `backsolve check` prints.
+
+use super::spec::Definition;
+use super::{Problem, Role, Series, Sigma};
+use crate::error::Error;
+use crate::solution::summary::columns;
+use formula::syntax::Holds;
+use formula::{Axis, Id, Node, Symbol};
+use report::{printable, significant};
+
+impl Problem {
+    /// An error at the definition of a series' quantity, or else at its table.
+    pub(crate) fn at_definition(&self, series: &Series, message: String, remedy: &str) -> Error {
+        match self.spec.definitions.iter().find(|definition| definition.0.name == series.quantity) {
+            Some((_, Definition::Formula { body, .. })) => body.error(&self.source, message, remedy),
+            _ => series.origin.error(&self.source, message, remedy),
+        }
+    }
+
+    /// An error for each unknown that stands in no formula.
+    pub(crate) fn idle_unknowns(&self) -> Vec<Error> {
+        let formulas: Vec<Id> = self
+            .equations
+            .formulas()
+            .into_iter()
+            .chain(self.quantities.iter().map(|quantity| quantity.formula))
+            .collect();
+        let graph = &self.scope.graph;
+        let used: Vec<&Node> = graph
+            .within(&formulas)
+            .into_iter()
+            .map(|id| graph.node(id))
+            .filter(|node| matches!(node, Node::Symbol(_)))
+            .collect();
+        let idle = self
+            .scope
+            .parameters
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !used.contains(&&Node::Symbol(Symbol::Parameter(*index))));
+        let error = |name: &super::spec::Name| {
+            name.origin.error(
+                &self.source,
+                format!("the unknown `{}` has no effect on any equation or formula", name.name),
+                "use it, or remove it",
+            )
+        };
+        idle.filter_map(|(_, parameter)| parameter.declared.as_ref().map(error)).collect()
+    }
+
+    /// Refuses a table that the equations would read beyond its rows, in a run up to `last_time`.
+    pub(crate) fn check_coverage(&self, last_time: f64) -> Result<(), Error> {
+        let graph = &self.scope.graph;
+        let at_start: Vec<Id> = self
+            .equations
+            .conditions
+            .iter()
+            .filter(|own| own.place == pde::Place::Start)
+            .map(|own| own.equation.residual)
+            .collect();
+        let at_ends: Vec<Id> = self
+            .equations
+            .conditions
+            .iter()
+            .filter(|own| own.place != pde::Place::Start)
+            .map(|own| own.equation.residual)
+            .collect();
+        for &(axis, [low, high]) in &self.ranges {
+            let (exempt, high) = if axis == Axis::Time { (&at_start, last_time) } else { (&at_ends, high) };
+            let formulas: Vec<Id> =
+                self.equations.formulas().into_iter().filter(|formula| !exempt.contains(formula)).collect();
+            // A table under an `if` may never be read where it has no rows.
+            for id in graph.reachable(&formulas, |_, node| !matches!(node, Node::Select(..) | Node::At(..))) {
+                let Node::Call(call) = graph.node(id) else { continue };
+                let along = call
+                    .arguments
+                    .last()
+                    .is_some_and(|&last| *graph.node(last) == Node::Symbol(Symbol::Coordinate(axis)));
+                let Some(table) = self
+                    .scope
+                    .coverage
+                    .iter()
+                    .find(|table| along && table.function == call.function && (high - low).is_finite())
+                else {
+                    continue;
+                };
+                let slack = 1e-9 * (table.span[1] - table.span[0]).min(high - low);
+                if call.arguments.len() == 1 && (low < table.span[0] - slack || high > table.span[1] + slack) {
+                    let [from, to, low, high] =
+                        [table.span[0], table.span[1], low, high].map(|value| significant(value, 6));
+                    let message = format!(
+                        "the table `{}` runs from {from} to {to}, but is needed from {low} to {high}",
+                        table.name.name
+                    );
+                    return Err(table.name.origin.error(
+                        &self.source,
+                        message,
+                        "extend the table, or add outside = \"hold\", \"zero\" or \"linear\"",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks all that can be checked short of a fit, and says what was understood.
+    pub fn check(&self) -> Result<String, Error> {
+        let experiments = if self.scope.parameters.is_empty() || self.series.is_empty() {
+            (!self.spec.states.is_empty())
+                .then(|| self.compile(&mut self.scope.graph.clone(), &mut []))
+                .transpose()
+                .map(|_| 0)?
+        } else {
+            self.rehearse()?
+        };
+        let kind = match (
+            self.equations.fields.is_empty(),
+            self.equations.lumped.is_empty(),
+            self.equations.start.is_some(),
+        ) {
+            (true, true, _) => "Formulas, fitted directly",
+            (true, _, true) => "Ordinary differential and algebraic equations",
+            (true, _, false) => "Algebraic equations",
+            (false, _, true) => "Equations in one dimension of space and in time",
+            (false, _, false) => "Steady equations in one dimension of space",
+        };
+        let mut sections = vec![format!(
+            "{kind}{}.\n",
+            if experiments > 1 { format!(", in {experiments} experiments") } else { String::new() }
+        )];
+        let mut add = |headings: &[&str], rows: Vec<Vec<String>>| {
+            sections.extend((!rows.is_empty()).then(|| columns(headings, &rows)))
+        };
+        let mut states = self.spec.states.iter().map(|state| format!("equation of {}", state.0.name));
+        let line = |(line, statement): (usize, &formula::syntax::Statement)| {
+            let role = match self.equations.conditions.iter().find(|own| own.equation.line == line).map(|own| own.place)
+            {
+                _ if statement.holds == Holds::Everywhere => states.next().unwrap_or_default(),
+                Some(pde::Place::Start) => "initial condition".into(),
+                Some(_) => "boundary condition".into(),
+                None => "jump".into(),
+            };
+            vec![
+                role,
+                self.spec.equations.text[statement.span.clone()].split_whitespace().collect::<Vec<_>>().join(" "),
+            ]
+        };
+        add(&["line", ""], self.statements.iter().enumerate().map(line).collect());
+        let unknown = |own: &super::Parameter| {
+            vec![own.name.clone(), significant(own.guess, 6), own.range.map(|end| significant(end, 6)).join(" to ")]
+        };
+        add(&["unknown", "guess", "range"], self.scope.parameters.iter().map(unknown).collect());
+        add(
+            &["table", "quantity", "readings", "where", "sigma"],
+            self.series.iter().map(|series| self.describe_series(series)).collect(),
+        );
+        sections.extend(self.notes().iter().map(|note| printable(note) + "\n"));
+        Ok(sections.join("\n"))
+    }
+
+    fn describe_series(&self, series: &Series) -> Vec<String> {
+        let span = |variable: &super::scope::Variable| {
+            let column = series.points.column(variable.symbol)?;
+            let ends = [f64::min, f64::max].map(|pick| column.iter().copied().fold(f64::NAN, pick));
+            let [low, high] = ends.map(|end| {
+                self.scope.labels.label(&variable.name, end).map_or_else(|| significant(end, 4), String::from)
+            });
+            Some(if low == high {
+                format!("{} = {low}", variable.name)
+            } else {
+                format!("{} from {low} to {high}", variable.name)
+            })
+        };
+        let sigma = match (series.role, &series.sigma) {
+            (Role::Validate | Role::LowFidelity, _) => "(not fitted)",
+            (_, Sigma::Unstated) => "to be estimated",
+            _ => "stated",
+        };
+        let places = self.scope.variables.iter().filter_map(span).collect::<Vec<_>>().join(", ");
+        vec![series.file.clone(), series.quantity.clone(), series.values.len().to_string(), places, sigma.into()]
+    }
+}

@@ -1,0 +1,195 @@
+//! From the text of a problem to checked formulas, equations and readings.
+
+mod columns;
+mod data;
+mod describe;
+mod entry;
+mod lookup;
+mod lower;
+mod points;
+mod scope;
+mod source;
+mod spec;
+mod statements;
+
+pub(crate) use columns::{Labels, Sheet};
+pub use data::Role;
+pub(crate) use data::{Series, Sigma};
+pub(crate) use points::{BATCH, Points};
+pub(crate) use scope::Parameter;
+pub use source::Source;
+pub(crate) use spec::{Prior, Uncertainty};
+
+use crate::error::{Error, Errors};
+use formula::syntax::{Expr, Kind, Statement};
+use formula::{Axis, Id, Node, Symbol, Uses};
+use lower::{Context, Lowering};
+use scope::{Meaning, Scope};
+use spec::{Definition, Spec};
+
+/// Something that can be observed or predicted: a state, a formula, or an unknown that varies.
+#[derive(Clone, Debug)]
+pub(crate) struct Quantity {
+    pub name: String,
+    pub formula: Id,
+}
+
+/// A problem that has been read and checked, with its tables.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub(crate) source: Source,
+    pub(crate) spec: Spec,
+    pub(crate) scope: Scope,
+    statements: Vec<Statement>,
+    pub(crate) equations: pde::Equations,
+    pub(crate) quantities: Vec<Quantity>,
+    /// The range of each coordinate; an end that is not a known number is infinite.
+    pub(crate) ranges: Vec<(Axis, [f64; 2])>,
+    /// The inputs that the equations read. Each distinct setting of them is one experiment.
+    pub(crate) model_inputs: Vec<Symbol>,
+    pub(crate) series: Vec<Series>,
+    /// For each table under [[data]], the headings that it leaves unused.
+    unused: Vec<(String, Vec<String>)>,
+}
+
+impl Problem {
+    /// Reads and checks a problem and the tables that it names.
+    pub fn new(source: Source) -> Result<Problem, Error> {
+        let mut problem = Problem::without_data(source, None)?;
+        let data = problem.spec.data.clone();
+        let best_fidelity = data.iter().map(|data| data.fidelity).max().unwrap_or(0);
+        let mut errors = Errors::default();
+        for data in &data {
+            errors.keep(problem.read_data(data, best_fidelity));
+        }
+        errors.check().map(|()| problem)
+    }
+
+    /// The model alone, for simulation and prediction.
+    pub(crate) fn without_data(source: Source, labels: Option<Labels>) -> Result<Problem, Error> {
+        let spec = Spec::read(&source)?;
+        let statements = statements::parse(&source, &spec)?;
+        if statements::can_march(&spec, &statements) {
+            let marched = Problem::lower(source.clone(), spec.clone(), statements.clone(), true, labels.clone());
+            if let Some(problem) =
+                marched.ok().filter(|problem| problem.compile(&mut problem.scope.graph.clone(), &mut []).is_ok())
+            {
+                return Ok(problem);
+            }
+        }
+        Problem::lower(source, spec, statements, false, labels)
+    }
+
+    fn lower(
+        mut source: Source,
+        spec: Spec,
+        statements: Vec<Statement>,
+        marching: bool,
+        labels: Option<Labels>,
+    ) -> Result<Problem, Error> {
+        let mut scope = Scope::declare(&mut source, &spec, marching, labels)?;
+        let mut lowering = Lowering::new(&mut scope, &source, &spec);
+        let mut errors = Errors::default();
+        let quantities = quantities(&mut lowering, &mut errors);
+        let equations = errors.keep(statements::equations(&mut lowering, &statements));
+        errors.check()?;
+        let mut ranges = Vec::new();
+        for coordinate in &spec.domain {
+            let [low, high] = lowering.ends(&coordinate.name.name)?.map(|end| lowering.scope.graph.value(end));
+            if let Some(Symbol::Coordinate(axis)) =
+                lowering.scope.named(&coordinate.name.name).map(|variable| variable.symbol)
+            {
+                ranges.push((axis, [low.unwrap_or(f64::NEG_INFINITY), high.unwrap_or(f64::INFINITY)]));
+            }
+        }
+        let mut problem = Problem {
+            equations: equations.unwrap_or_default(),
+            source,
+            spec,
+            scope,
+            statements,
+            quantities,
+            ranges,
+            model_inputs: Vec::new(),
+            series: Vec::new(),
+            unused: Vec::new(),
+        };
+        let graph = &problem.scope.graph;
+        let inputs = graph.within(&problem.equations.formulas()).into_iter().filter_map(|id| match *graph.node(id) {
+            Node::Symbol(input @ Symbol::Input(_)) => Some(input),
+            _ => None,
+        });
+        problem.model_inputs = inputs.collect();
+        Ok(problem)
+    }
+
+    /// Compiles the equations, so that `observed` can be read from their solution.
+    pub(crate) fn compile(&self, graph: &mut formula::Graph, observed: &mut [Id]) -> Result<pde::Model, Error> {
+        let mut equations = self.equations.clone();
+        for series in &self.series {
+            let typical = series.values.iter().sum::<f64>() / series.values.len() as f64;
+            equations.hints.extend(self.scope.state(&series.quantity).map(|state| (state, graph.constant(typical))));
+        }
+        pde::Model::new(graph, equations, observed).map_err(|faults| self.explain_faults(faults))
+    }
+
+    pub(crate) fn guesses(&self) -> Vec<f64> {
+        self.scope.parameters.iter().map(|parameter| parameter.guess).collect()
+    }
+
+    /// What the reader of the tables skipped or assumed, and the columns that nothing uses.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let mut notes = self.source.notes();
+        for (index, (file, headings)) in self
+            .unused
+            .iter()
+            .enumerate()
+            .filter(|(index, own)| self.unused[..*index].iter().all(|other| other.0 != own.0))
+        {
+            let elsewhere = |heading: &String| {
+                let defines = |(name, definition): &(spec::Name, Definition)| matches!(definition, Definition::Table { file: own, .. } if own.file == *file && (name.name == *heading || own.columns.iter().any(|column| column.1 == *heading)));
+                self.unused[index..].iter().any(|other| other.0 == *file && !other.1.contains(heading))
+                    || self.spec.definitions.iter().any(defines)
+            };
+            let idle: Vec<&String> = headings.iter().filter(|heading| !elsewhere(heading)).collect();
+            notes.extend((!idle.is_empty()).then(|| format!("{file}: did not use {}", crate::error::listed(idle))));
+        }
+        notes
+    }
+}
+
+/// Lowers every definition, used or not, and lists what has a value of its own.
+fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
+    let spec = lowering.spec;
+    let names = (spec.states.iter().map(|state| &state.0))
+        .chain(spec.definitions.iter().map(|definition| &definition.0))
+        .chain(spec.unknowns.iter().map(|unknown| &unknown.name));
+    let mut quantities = Vec::new();
+    for name in names.map(|name| &name.name) {
+        let expr = Expr { kind: Kind::Name(name.clone()), span: 0..0 };
+        let lowered = match lowering.scope.meanings.get(name) {
+            Some(&Meaning::Defined(index)) => match &spec.definitions[index].1 {
+                Definition::Formula { parameters, body } if !parameters.is_empty() => {
+                    let locals: Vec<(&str, Id)> = parameters
+                        .iter()
+                        .map(|own| (&own[..], lowering.scope.graph.fresh(Uses::SPACE | Uses::TIME)))
+                        .collect();
+                    errors.keep(lowering.formula(body, &locals));
+                    lowering.name(name, &expr, Context { text: &spec.equations, locals: &[] }).ok()
+                }
+                _ => errors.keep(lowering.name(name, &expr, Context { text: &spec.equations, locals: &[] })),
+            },
+            _ => lowering.name(name, &expr, Context { text: &spec.equations, locals: &[] }).ok(),
+        };
+        let graph = &lowering.scope.graph;
+        let is_unknown_number = |id: Id| {
+            spec.unknowns.iter().any(|unknown| unknown.name.name == *name) && matches!(graph.node(id), Node::Symbol(_))
+        };
+        if let Some(formula) = lowered
+            .filter(|&id| graph.value(id).is_none() && !graph.uses(id).any(Uses::NORMAL) && !is_unknown_number(id))
+        {
+            quantities.push(Quantity { name: name.clone(), formula });
+        }
+    }
+    quantities
+}

@@ -1,0 +1,112 @@
+//! A fitted problem: its summary, and all that is needed to predict from it without the input files.
+
+mod page;
+pub mod summary;
+
+use crate::error::Error;
+use crate::problem::{Problem, Source};
+use estimate::covariance::Covariance;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+use summary::Summary;
+use table::{Column, Table};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Fitted {
+    pub values: Vec<f64>,
+    /// None where the errors are not known.
+    pub covariance: Option<Covariance>,
+    /// The model at the readings of each series.
+    pub series: Vec<Vec<f64>>,
+}
+
+/// The content of `model.json`.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    source: Source,
+    fitted: Fitted,
+}
+
+/// The outcome of [`Problem::solve`].
+#[derive(Clone, Debug)]
+pub struct Solution {
+    pub(crate) problem: Problem,
+    pub(crate) summary: Summary,
+    pub(crate) fitted: Fitted,
+}
+
+impl Solution {
+    /// The kind of result folder that [`Solution::save`] writes.
+    pub const KIND: &str = "solve";
+
+    /// The estimates and the verdicts.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// Writes the result folder, whole or not at all. It replaces an earlier result and nothing else.
+    pub fn save(&self, folder: &Path) -> Result<(), Error> {
+        let unwritable = |error: &dyn std::fmt::Display| Error::input(format!("cannot write the result: {error}"), "");
+        let model = serde_json::to_vec(&Saved { source: self.problem.source.clone(), fitted: self.fitted.clone() })
+            .map_err(|error| unwritable(&error))?;
+        let mut readings = Vec::new();
+        self.readings()?.write_csv(&mut readings).map_err(|error| unwritable(&error))?;
+        let files = [
+            ("result.json", self.summary.to_json().into_bytes()),
+            ("report.html", self.report().into_bytes()),
+            ("readings.csv", readings),
+            ("model.json", model),
+        ];
+        Ok(store::save(folder, Self::KIND, &files.map(|(name, bytes)| (name.into(), bytes)))?)
+    }
+
+    /// Opens a result folder.
+    pub fn load(folder: &Path) -> Result<Solution, Error> {
+        let opened = store::Saved::open(folder)?;
+        let damaged = |why: &dyn std::fmt::Display| {
+            Error::input(
+                format!("{} is not a whole result of `solve`: {why}", folder.display()),
+                "solve the problem again",
+            )
+        };
+        if opened.kind() != Self::KIND {
+            return Err(damaged(&format!("it was written by `{}`", opened.kind())));
+        }
+        let Saved { source, fitted } =
+            serde_json::from_slice(&opened.read("model.json")?).map_err(|error| damaged(&error))?;
+        let summary = serde_json::from_slice(&opened.read("result.json")?).map_err(|error| damaged(&error))?;
+        let problem = Problem::new(source)?;
+        let rows = problem.series.iter().map(|series| series.values.len());
+        if fitted.values.len() != problem.scope.parameters.len() || !rows.eq(fitted.series.iter().map(Vec::len)) {
+            return Err(damaged(&"its estimates do not match its problem"));
+        }
+        Ok(Solution { problem, summary, fitted })
+    }
+
+    /// Every reading beside the model's value for it.
+    pub fn readings(&self) -> Result<Table, Error> {
+        let series = &self.problem.series;
+        let text = |of: &dyn Fn(&crate::problem::Series) -> &String| {
+            Column::Text(series.iter().flat_map(|own| vec![of(own).clone(); own.values.len()]).collect())
+        };
+        let numbers = |of: &dyn Fn(usize, usize) -> f64| {
+            (0..series.len())
+                .flat_map(|own| (0..series[own].values.len()).map(move |row| (own, row)))
+                .map(|(own, row)| of(own, row))
+                .collect()
+        };
+        let mut columns = vec![
+            ("data file".into(), text(&|own| &own.file)),
+            ("data line".into(), Column::Numbers(numbers(&|own, row| series[own].lines[row] as f64))),
+        ];
+        for variable in self.problem.scope.settings() {
+            let values =
+                numbers(&|own, row| series[own].points.column(variable.symbol).map_or(f64::NAN, |column| column[row]));
+            columns.push((variable.name.clone(), self.problem.scope.labels.column(&variable.name, values)));
+        }
+        columns.push(("observed quantity".into(), text(&|own| &own.quantity)));
+        columns.push(("observed value".into(), Column::Numbers(numbers(&|own, row| series[own].values[row]))));
+        columns.push(("model value".into(), Column::Numbers(numbers(&|own, row| self.fitted.series[own][row]))));
+        Ok(Table::from_columns("readings.csv", columns)?)
+    }
+}

@@ -1,0 +1,262 @@
+//! The content of `result.json`, and its short form for a person.
+
+pub use crate::problem::Role;
+use indexmap::IndexMap;
+use report::{printable, significant, with_error};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// An end of a range.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bound {
+    /// The lower end.
+    Lower,
+    /// The upper end.
+    Upper,
+}
+
+impl Bound {
+    pub(crate) fn word(self) -> &'static str {
+        if self == Bound::Lower { "lower" } else { "upper" }
+    }
+}
+
+/// What is known of one unknown, or of a formula of the unknowns.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Estimate {
+    /// The best value.
+    pub value: Option<f64>,
+    /// The standard deviation to quote.
+    pub sd: Option<f64>,
+    /// The textbook standard error, which assumes independent errors of the stated size.
+    pub classical_sd: Option<f64>,
+    /// The 95% interval. An end is `None` where the data set no limit.
+    pub interval: Option<[Option<f64>; 2]>,
+    /// Whether the data tell this value apart from others.
+    pub determined: bool,
+    /// The bound on which the value lies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at_bound: Option<Bound>,
+    /// How far the last refinement of the mesh and the steps moved the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub discretisation: Option<f64>,
+}
+
+/// How the model meets one quantity of one table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableFit {
+    /// The table.
+    pub file: String,
+    /// The quantity.
+    pub quantity: String,
+    /// What the readings were used for.
+    pub role: Role,
+    /// How many there are.
+    pub readings: usize,
+    /// Whether the figures below are of natural logarithms.
+    pub log: bool,
+    /// The root mean square of model minus reading.
+    pub rms: f64,
+    /// The mean of model minus reading.
+    pub bias: f64,
+    /// The share of the readings' variance that the model explains.
+    pub r_squared: Option<f64>,
+    /// The error of one reading, where all have the same.
+    pub sigma: Option<f64>,
+    /// Whether the errors were stated, not estimated.
+    pub sigma_stated: bool,
+    /// The correlation of each residual with the next, where it is significant.
+    pub correlation: Option<f64>,
+}
+
+/// Figures for comparing models that were fitted to the same readings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Statistics {
+    /// The number of fitted readings.
+    pub readings: usize,
+    /// How many combinations of the unknowns the data fix.
+    pub rank: usize,
+    /// The greatest log-likelihood, for independent errors.
+    pub log_likelihood: f64,
+    /// Akaike's information criterion; lower is better.
+    pub aic: f64,
+    /// The Bayesian information criterion; lower is better.
+    pub bic: f64,
+}
+
+/// The last adapted discretisation, of the largest experiment. The estimates come from a finer one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Discretisation {
+    /// The number of elements.
+    pub elements: usize,
+    /// Their degree.
+    pub degree: usize,
+    /// The number of steps in time.
+    pub steps: usize,
+    /// The largest move of an estimate under refinement, over 2% of its sd or 1e-4 of its value.
+    pub share_of_allowed: f64,
+}
+
+/// Another minimum that fits about as well.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rival {
+    /// The unknowns there.
+    pub values: IndexMap<String, f64>,
+    /// How much higher its chi-square is.
+    pub rise: f64,
+}
+
+/// The outcome of a fit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// Always `converged`: a run that does not converge gives an error, not a result.
+    pub status: String,
+    /// The route that was taken.
+    pub method: String,
+    /// The time taken, without reading and writing files.
+    pub seconds: f64,
+    /// False if the model cannot describe the data.
+    pub fits: bool,
+    /// The unknowns, by name.
+    pub unknowns: IndexMap<String, Estimate>,
+    /// The defined formulas that are numbers once the unknowns are known.
+    pub derived: IndexMap<String, Estimate>,
+    /// The correlations of the unknowns' errors.
+    pub correlations: IndexMap<String, IndexMap<String, f64>>,
+    /// The fit to each quantity of each table.
+    pub tables: Vec<TableFit>,
+    /// Figures for comparing models.
+    pub statistics: Statistics,
+    /// The mesh and the steps, if anything was solved numerically.
+    pub discretisation: Option<Discretisation>,
+    /// How many starts the search made.
+    pub starts: usize,
+    /// Other minima that fit about as well.
+    pub rivals: Vec<Rival>,
+    /// What must be known before the estimates are used.
+    pub warnings: Vec<String>,
+    /// What is good to know.
+    pub notes: Vec<String>,
+}
+
+impl Estimate {
+    pub(crate) fn show(&self) -> String {
+        match (self.value, self.sd) {
+            (Some(value), Some(sd)) => with_error(value, sd),
+            (value, _) => value.map_or(String::new(), |value| significant(value, 6)),
+        }
+    }
+
+    /// The interval, with as many digits as tell its ends apart.
+    pub(crate) fn show_interval(&self) -> String {
+        match self.interval {
+            Some([Some(low), Some(high)]) => {
+                let digits = (low.abs().max(high.abs()) / (high - low)).log10().clamp(0.0, 12.0) as usize + 3;
+                format!("{} to {}", significant(low, digits), significant(high, digits))
+            }
+            Some([Some(low), None]) => format!("anything above {}", significant(low, 3)),
+            Some([None, Some(high)]) => format!("anything below {}", significant(high, 3)),
+            Some([None, None]) => "any value".into(),
+            None => String::new(),
+        }
+    }
+
+    fn remark(&self) -> String {
+        match self.at_bound {
+            _ if !self.determined => "not determined".into(),
+            Some(side) => format!("on its {} bound", side.word()),
+            None => String::new(),
+        }
+    }
+}
+
+impl Summary {
+    pub(crate) fn converged(method: &str) -> Summary {
+        Summary { status: "converged".into(), method: method.into(), fits: true, ..Summary::default() }
+    }
+
+    /// The estimate of an unknown.
+    pub fn unknown(&self, name: &str) -> Option<&Estimate> {
+        self.unknowns.get(name)
+    }
+
+    /// The text of `result.json`.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).unwrap_or_default()
+    }
+
+    pub(crate) fn estimate_rows(estimates: &IndexMap<String, Estimate>) -> Vec<Vec<String>> {
+        estimates.iter().map(|(name, own)| vec![name.clone(), own.show(), own.show_interval(), own.remark()]).collect()
+    }
+
+    pub(crate) const TABLE_HEADINGS: [&str; 6] = ["table", "quantity", "readings", "rms residual", "R²", "sigma"];
+
+    pub(crate) fn table_rows(&self) -> Vec<Vec<String>> {
+        let row = |fit: &TableFit| {
+            let sigma = match (fit.role, fit.sigma.map(|sigma| significant(sigma, 3)), fit.sigma_stated) {
+                (Role::Validate, ..) => "(validation, not fitted)".into(),
+                (Role::LowFidelity, ..) => "(low fidelity, not fitted)".into(),
+                (_, Some(sigma), stated) => format!("{sigma} ({})", if stated { "stated" } else { "estimated" }),
+                (_, None, stated) => if stated { "stated" } else { "unknown" }.into(),
+            };
+            let quantity = if fit.log { format!("ln {}", fit.quantity) } else { fit.quantity.clone() };
+            vec![
+                fit.file.clone(),
+                quantity,
+                fit.readings.to_string(),
+                significant(fit.rms, 3),
+                fit.r_squared.map_or(String::new(), |r| format!("{r:.4}")),
+                sigma,
+            ]
+        };
+        self.tables.iter().map(row).collect()
+    }
+
+    pub(crate) fn discretisation_sentence(&self) -> Option<String> {
+        let Discretisation { elements, degree, steps, share_of_allowed } = self.discretisation.as_ref()?;
+        let parts = [
+            (*elements > 0).then(|| format!("{elements} elements of degree {degree}")),
+            (*steps > 0).then(|| format!("{steps} time steps")),
+        ];
+        let grid = parts.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        let moved = significant(100.0 * share_of_allowed, 2);
+        (!grid.is_empty()).then(|| {
+            format!(
+                "Refining {grid} moved the estimates by {moved}% of what is allowed (2% of an sd, or 1e-4 of a value)."
+            )
+        })
+    }
+}
+
+/// Rows as aligned columns of text that is safe for a terminal.
+pub(crate) fn columns(headings: &[&str], rows: &[Vec<String>]) -> String {
+    let headings = headings.iter().map(|heading| heading.to_string()).collect();
+    let lines: Vec<Vec<String>> =
+        [&headings].into_iter().chain(rows).map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(200);
+    let widths: Vec<usize> = (0..lines[0].len()).map(width).collect();
+    let show = |line: &Vec<String>| {
+        line.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect::<Vec<_>>().join("   ")
+    };
+    lines.iter().map(|line| format!("  {}\n", show(line).trim_end())).collect()
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let but = if self.fits { "" } else { ", but the model does not fit the data" };
+        writeln!(out, "Converged in {} s{but}.\n", significant(self.seconds, 2))?;
+        for (title, estimates) in
+            [("unknown", &self.unknowns), ("derived", &self.derived)].into_iter().filter(|pair| !pair.1.is_empty())
+        {
+            writeln!(
+                out,
+                "{}",
+                columns(&[title, "value ± sd", "95% interval", ""], &Summary::estimate_rows(estimates))
+            )?;
+        }
+        writeln!(out, "{}", columns(&Summary::TABLE_HEADINGS, &self.table_rows()))?;
+        let mut remarks = self.warnings.iter().chain(&self.notes).cloned().chain(self.discretisation_sentence());
+        remarks.try_for_each(|remark| writeln!(out, "{}", printable(&remark)))
+    }
+}

@@ -22,7 +22,17 @@ macro_rules! examples {
     };
 }
 
-examples! {}
+examples! {
+    "pumping-test": "drawdown.csv";
+    "poisson": "readings.csv";
+    "unsaturated-flow": "tensiometers.csv";
+    "reactive-transport": "samples.csv";
+    "kinetics": "runs.csv";
+    "slug-test": "level.csv";
+    "battery": "open-circuit.csv" "voltage.csv";
+    "layered-soil": "rain.csv" "tensiometers.csv";
+    "fed-batch": "feed.csv" "samples.csv";
+}
 
 impl Example {
     /// The example with this name.

@@ -1,0 +1,219 @@
+"""Writes the tables of the built-in examples, from closed forms or SciPy's solvers plus seeded noise.
+
+Nothing here calls backsolve, so an example that recovers its true values checks the solver too.
+Needs NumPy and SciPy: python tools/make_examples.py
+"""
+
+import zlib
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike, NDArray
+from scipy import integrate, interpolate, optimize, sparse, special
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "crates/backsolve/examples"
+
+Array = NDArray[np.float64]
+Tables = dict[str, dict[str, ArrayLike]]
+
+
+def pairs(outer: ArrayLike, inner: ArrayLike) -> tuple[Array, Array]:
+    """Every combination, with `inner` running fastest."""
+    first, second = np.meshgrid(outer, inner, indexing="ij")
+    return first.ravel(), second.ravel()
+
+
+def noisy(values: ArrayLike, sigma: ArrayLike, decimals: int, rng: Generator) -> Array:
+    return np.round(rng.normal(values, sigma), decimals) + 0.0
+
+
+def march(
+    rates: Callable[[Array, float], Array], start: Array, steps: dict[float, float], times: Array, **options: object
+) -> Array:
+    """The states at `times`, a row for each, under a forcing that `steps` holds from each of its times on."""
+    rows = []
+    for begin, end in pairwise([*steps, times[-1]]):
+        piece = integrate.solve_ivp(
+            lambda _, y, forcing: rates(y, forcing),
+            (begin, end),
+            start,
+            "BDF",
+            args=(steps[begin],),
+            dense_output=True,
+            rtol=1e-8,
+            atol=1e-10,
+            **options,
+        )
+        rows += [piece.sol(t) for t in times if begin < t <= end]
+        start = piece.y[:, -1]
+    return np.array(rows)
+
+
+def tridiagonal(size: int) -> sparse.dia_array:
+    return sparse.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(size, size))
+
+
+def poisson(rng: Generator) -> Tables:
+    x = np.array([0.2, 0.5, 0.7])
+    return {"readings.csv": {"x": x, "u": noisy(4 * x * (1 - x) / (2 * 1.6), 0.002, 4, rng)}}
+
+
+def unsaturated_flow(rng: Generator) -> Tables:
+    """The flux is constant, so the head follows from one ODE, integrated from the outlet."""
+    alpha, n = 0.03, 1.7
+    m = 1 - 1 / n
+
+    def slope(_: float, h: Array) -> Array:
+        saturation = (1 + (-alpha * h) ** n) ** -m
+        return -0.04 / (1.5 * np.sqrt(saturation) * (1 - (1 - saturation ** (1 / m)) ** m) ** 2)
+
+    x = np.array([5.0, 20, 35, 50, 65, 80, 90, 95])
+    heads = integrate.solve_ivp(slope, (100, 0), [-60.0], rtol=1e-10, dense_output=True).sol(x)[0]
+    return {"tensiometers.csv": {"x": x, "h": noisy(heads, 0.1, 2, rng)}}
+
+
+def reactive_transport(rng: Generator) -> Tables:
+    """Central differences on 800 cells."""
+    cells, velocity, dispersion = 800, 0.4, 0.02
+    dx = 2 / cells
+
+    def transport(c: Array, inlet: float) -> Array:
+        padded = np.concatenate([[inlet], c, [c[-2]]])
+        return dispersion * np.diff(padded, 2) / dx**2 - velocity * (padded[2:] - padded[:-2]) / (2 * dx)
+
+    def rates(y: Array, inlet: float) -> Array:
+        a, b = y.reshape(2, -1)
+        rate = 0.8 * np.maximum(a, 0) ** 1.8
+        return np.concatenate([transport(a, inlet) - rate, transport(b, 0) + rate / 2])
+
+    places, times = np.array([0.25, 0.6, 1.0]), np.arange(1, 9) / 2
+    pattern = sparse.kron(np.ones((2, 2)), tridiagonal(cells))
+    states = march(rates, np.zeros(2 * cells), {0: 1}, times, jac_sparsity=pattern).reshape(len(times), 2, cells)
+    a, b = states[:, :, np.rint(places / dx).astype(int) - 1].transpose(1, 2, 0).reshape(2, -1)
+    x, t = pairs(places, times)
+    return {"samples.csv": {"x": x, "t": t, "A": noisy(a, 0.005, 4, rng), "B": noisy(b, 0.002, 4, rng)}}
+
+
+def pumping_test(rng: Generator) -> Tables:
+    """Theis's solution."""
+    r, t = pairs([25, 80], [1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000])
+    drawdown = 0.6 / (4 * np.pi * 0.25) * special.exp1(r**2 * 4e-4 / (4 * 0.25 * t))
+    return {"drawdown.csv": {"r": r, "t": t, "s": noisy(drawdown, 0.01, 3, rng)}}
+
+
+def kinetics(rng: Generator) -> Tables:
+    """Bateman's solution."""
+    temperature, t = pairs([315, 330, 345], [2, 5, 10, 15, 20, 30, 45, 60, 90])
+    k1, k2 = (k * np.exp(-e / 0.008314462 * (1 / temperature - 1 / 330)) for k, e in [(0.05, 60), (0.02, 85)])
+    a = np.exp(-k1 * t)
+    b = k1 / (k2 - k1) * (a - np.exp(-k2 * t))
+    return {"runs.csv": {"T": temperature, "t": t, "A": noisy(a, 0.008, 3, rng), "B": noisy(b, 0.008, 3, rng)}}
+
+
+def slug_test(rng: Generator) -> Tables:
+    """The Laplace transform of the level, inverted along Talbot's contour."""
+    transmissivity, storativity, casing, screen = 2e-4, 1e-3, 0.05, 0.08
+
+    def transform(p: NDArray[np.complex128]) -> NDArray[np.complex128]:
+        z = screen * np.sqrt(p * storativity / transmissivity)
+        return 0.5 / (p + 2 * transmissivity / casing**2 * z * special.kve(1, z) / special.kve(0, z))
+
+    def level(t: float, terms: int = 24) -> float:
+        angle = (np.arange(terms) + 0.5) * np.pi / terms
+        radius, cot = 0.4 * terms / t, 1 / np.tan(angle)
+        p = radius * angle * (cot + 1j)
+        return radius / terms * np.sum(np.exp(p * t) * transform(p) * (1 + 1j * (angle * (1 + cot**2) - cot))).real
+
+    times = [1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 30, 40, 50, 65, 80, 100, 130, 160, 200, 250, 300]
+    return {"level.csv": {"t": times, "H": noisy([level(t) for t in times], 0.002, 4, rng)}}
+
+
+def battery(rng: Generator) -> Tables:
+    """The series for a sphere under a constant flux, less the same from the start of the rest."""
+    diffusivity, radius = 1e-14, 6e-6
+    roots = np.array(
+        [optimize.brentq(lambda a: np.sin(a) - a * np.cos(a), k * np.pi, (k + 0.5) * np.pi) for k in range(1, 200)]
+    )
+
+    def rise(t: Array) -> Array:
+        tau = diffusivity * np.maximum(t, 0) / radius**2
+        series = 3 * tau + 0.2 - 2 * (np.exp(-np.outer(tau, roots**2)) / roots**2).sum(axis=1)
+        return np.where(t > 0, 2 * radius**2 / (3 * 7200 * diffusivity) * series, 0)
+
+    c = np.linspace(0, 1, 41)
+    potential = np.round(4.25 - 0.6 * c - 0.08 * np.tanh((c - 0.45) / 0.12) - 0.5 * np.exp(25 * (c - 1)), 4)
+    t = np.arange(30.0, 3000, 60)
+    voltage = interpolate.PchipInterpolator(c, potential)(0.2 + rise(t) - rise(t - 1500)) - 0.03 * 2 * (t <= 1500)
+    return {
+        "open-circuit.csv": {"c": c, "U": potential},
+        "voltage.csv": {"t": t, "voltage": noisy(voltage, 0.001, 4, rng)},
+    }
+
+
+def layered_soil(rng: Generator) -> Tables:
+    """Finite volumes in w = exp(alpha h), in which the equation is linear; the layers meet at a node."""
+    cells, alpha, rain = 500, 0.04, {0: 0.02, 4: 0.6, 10: 0.2, 16: 0.0}
+    dz = 100 / cells
+    in_top = (np.arange(cells) + 0.5) * dz < 40
+    conductivity, halves = np.where(in_top, 2.0, 0.8), np.where(in_top, 0.34, 0.3) * dz / 2
+    capacity = halves + np.concatenate([[0], halves[:-1]])
+
+    def rates(w: Array, inflow: float) -> Array:
+        padded = np.append(w, 1)
+        flux = conductivity * ((padded[1:] + w) / 2 - np.diff(padded) / (alpha * dz))
+        return -np.diff(flux, prepend=inflow) / capacity
+
+    offset = rates(np.zeros(cells), rain[0])
+    steady = np.linalg.solve(np.array([rates(unit, rain[0]) - offset for unit in np.eye(cells)]).T, -offset)
+    depths, times = np.array([10, 30, 60]), np.array([2.0, 5, 6, 8, 10, 12, 15, 18, 22, 28, 36, 48])
+    states = march(rates, steady, rain, times, jac_sparsity=tridiagonal(cells))
+    heads = np.log(states[:, np.rint(depths / dz).astype(int)].T.ravel()) / alpha
+    z, t = pairs(depths, times)
+    return {
+        "rain.csv": {"t": list(rain), "rain": list(rain.values())},
+        "tensiometers.csv": {"z": z, "t": t, "h": noisy(heads, 0.3, 1, rng)},
+    }
+
+
+def fed_batch(rng: Generator) -> Tables:
+    schedules = {1: {0: 0, 7: 0.02}, 2: {0: 0, 5: 0.01, 9: 0.05, 13: 0}, 3: {0: 0.005, 8: 0.035}}
+
+    def rates(y: Array, feed: float) -> Array:
+        biomass, substrate, volume = y
+        growth, dilution = 0.4 * substrate / (0.8 + substrate) * biomass, feed / volume
+        return np.array([growth - dilution * biomass, dilution * (100 - substrate) - growth / 0.5, feed])
+
+    times = np.arange(1.0, 17)
+    x, s, _ = np.vstack([march(rates, np.array([0.2, 5, 1]), steps, times) for steps in schedules.values()]).T
+    run, t = pairs(list(schedules), times)
+    feed = np.array([(number, *step) for number, steps in schedules.items() for step in steps.items()])
+    samples = {"run": run, "t": t, "X": noisy(x, 0.01 + 0.02 * x, 3, rng), "S": noisy(s, 0.02 + 0.02 * s, 3, rng)}
+    return {"feed.csv": dict(zip(["run", "t", "feed"], feed.T, strict=True)), "samples.csv": samples}
+
+
+MAKERS = [
+    poisson,
+    unsaturated_flow,
+    reactive_transport,
+    pumping_test,
+    kinetics,
+    slug_test,
+    battery,
+    layered_soil,
+    fed_batch,
+]
+
+
+def main() -> None:
+    for make in MAKERS:
+        name = make.__name__.replace("_", "-")
+        for file, columns in make(np.random.default_rng(zlib.crc32(name.encode()))).items():
+            rows = np.column_stack(list(columns.values()))
+            np.savetxt(EXAMPLES / name / file, rows, fmt="%g", delimiter=",", header=",".join(columns), comments="")
+
+
+if __name__ == "__main__":
+    main()

@@ -198,6 +198,8 @@ fn choose(data: &[Samples], task: &Task, settings: &Settings, reasons: &mut Vec<
     const BEYOND_NETWORKS: f64 = 5e-4;
     /// A network that beats the scout by this factor beats every form of process.
     const CLEAR_LEAD: f64 = 0.7;
+    /// With more, the scout seldom spares the network's training, which so need not wait for it.
+    const FEW_INPUTS: usize = 6;
     let is_large = |level: &usize| data[*level].observations() * 9 / 10 > MOST_OBSERVATIONS;
     let (Some(first), Some(last)) = ((0..data.len()).find(is_large), (0..data.len()).rfind(is_large)) else {
         reasons
@@ -205,7 +207,15 @@ fn choose(data: &[Samples], task: &Task, settings: &Settings, reasons: &mut Vec<
         return Ok(Stack::default());
     };
     let (data, [_, held]) = (&data[..=last], network::split(&data[first]));
-    let scouted = Stack::default().extended(&data[first..=first], task, Effort::Scout)?.error(&held, task.labels);
+    let scout = || {
+        Stack::default()
+            .extended(&data[first..=first], task, Effort::Scout)
+            .map(|stack| stack.error(&held, task.labels))
+    };
+    let train = || Stack::of_networks(data, task, settings);
+    let (scouted, networks) =
+        if task.ranges.len() > FEW_INPUTS { rayon::join(scout, || Some(train())) } else { (scout(), None) };
+    let scouted = scouted?;
     let percent = |error: f64| format!("{:.3}%", 100.0 * error);
     if scouted < BEYOND_NETWORKS && first == last {
         reasons.push(format!(
@@ -214,7 +224,7 @@ fn choose(data: &[Samples], task: &Task, settings: &Settings, reasons: &mut Vec<
         ));
         return Ok(Stack::default());
     }
-    let networks = Stack::of_networks(data, task, settings)?;
+    let networks = networks.unwrap_or_else(train)?;
     let validation = &networks.levels[first].validation;
     let learned = if task.labels {
         validation.mislabelled()

@@ -1,6 +1,6 @@
 //! The data of one level, and the maps that bring numbers of any units to a common scale.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -95,14 +95,20 @@ impl Samples {
         self.select(&(0..rows).collect::<Vec<_>>())
     }
 
-    /// The distinct rows in random order, so that any run of them is a fair sample. A row that is repeated exactly
-    /// would pass for proof that there is no noise.
+    /// The rows in random order, so that any run of them is a fair sample. Copies of a row are dropped, since they would
+    /// pass for proof that there is no noise, unless rows at one point differ somewhere and so are true repeats.
     pub(crate) fn distinct_shuffled(&self, seed: u64) -> Self {
-        let key = |row: usize| -> Vec<u64> {
-            self.points.iter().chain([&self.values]).map(|column| (column[row] + 0.0).to_bits()).collect()
-        };
-        let mut seen = HashSet::new();
-        let mut rows: Vec<usize> = (0..self.rows()).filter(|&row| seen.insert(key(row))).collect();
+        let key = |row: usize| -> Vec<u64> { self.points.iter().map(|column| (column[row] + 0.0).to_bits()).collect() };
+        let (mut seen, mut rows) = (HashMap::new(), Vec::new());
+        for row in 0..self.rows() {
+            let first = *seen.entry(key(row)).or_insert(row);
+            if first == row {
+                rows.push(row);
+            } else if self.values[first] != self.values[row] {
+                rows = (0..self.rows()).collect();
+                break;
+            }
+        }
         rows.shuffle(&mut stream(seed, 0));
         self.select(&rows)
     }

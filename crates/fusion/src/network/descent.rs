@@ -18,9 +18,13 @@ use crate::samples::{Samples, differences, mean, root_mean_square, stream};
 
 /// The rows of each level in a step, and the shares into which the threads divide them.
 const BATCH: (usize, usize) = (768, 8);
+/// The rows that are shuffled together.
+const RUN: usize = 16;
 const RATE: f64 = 0.05;
 /// The steps show each row this often, within these limits.
 const EPOCHS: (usize, [usize; 2]) = (100, [800, 6000]);
+/// An error above this share of the sd calls for other starts.
+const POOR_ERROR: f64 = 0.25;
 /// How often in a run the held-out rows are consulted.
 const CHECKS: usize = 20;
 
@@ -116,7 +120,9 @@ pub(super) fn run(
                 let size = BATCH.0.min(order.len());
                 let place = step % (order.len() / size);
                 if place == 0 {
-                    order.shuffle(&mut rng);
+                    // The rows are in random order already, so runs of them can stay together in the cache.
+                    order.rotate_left(size / RUN * RUN);
+                    order.as_chunks_mut::<RUN>().0.shuffle(&mut rng);
                 }
                 &order[place * size..][..size]
             })
@@ -136,7 +142,7 @@ pub(super) fn run(
 pub(super) fn train(job: &Job, below: &Draft) -> Result<Trained, Error> {
     let level = below.levels.len();
     let [training, held] = split(&job.data[level]);
-    let plans = plans(job, level);
+    let mut plans = plans(job, level);
     let attempt = |(index, plan): (usize, &Plan)| {
         let mut draft =
             below.grown(plan, &job.settings.linear_layers, &mut stream(job.seed, 1000 * (level + 1) + index));
@@ -163,7 +169,17 @@ pub(super) fn train(job: &Job, below: &Draft) -> Result<Trained, Error> {
         }
         best
     };
-    let fits: Vec<(f64, Draft)> = plans.par_iter().enumerate().map(attempt).collect();
+    let mut fits: Vec<(f64, Draft)> = plans.par_iter().enumerate().map(attempt).collect();
+    if level == 0 && fits[0].0 > POOR_ERROR && job.settings.activation.is_none() {
+        // Such a network learns slow changes first, and may never get to a fast oscillation.
+        let waves = |factor: f64| Plan {
+            activation: Activation::Sine,
+            scales: [factor * plans[0].scales[0], 0.0],
+            ..plans[0].clone()
+        };
+        plans.extend([2.0, 10.0].map(waves));
+        fits.par_extend(plans.par_iter().enumerate().skip(1).map(attempt));
+    }
     let winner = (0..fits.len()).filter(|&k| fits[k].0.is_finite()).min_by(|&a, &b| fits[a].0.total_cmp(&fits[b].0));
     let winner = winner.ok_or(Error::Failed)?;
     let candidate = |k: usize| fits[k].1.candidate(&plans[k], f64::from(k == winner), fits[k].0, None);

@@ -180,3 +180,15 @@ pub(super) fn correct(sides: &[bool], heights: &[f64], gaussian: &Gaussian) -> O
     }
     (corrected != sides).then_some(corrected)
 }
+
+/// The rows that a classifier of these `sides` needs: those nearest the other side, and a few of the rest.
+pub(super) fn telling_rows(points: &Points, sides: &[bool]) -> Vec<usize> {
+    let rows = sides.len();
+    let distance = |a: usize, b: usize| points.iter().map(|column| (column[a] - column[b]).powi(2)).sum::<f64>();
+    let to_other_side =
+        |a: usize| (0..rows).filter(|&b| sides[b] != sides[a]).map(|b| distance(a, b)).fold(f64::INFINITY, f64::min);
+    let (gaps, mut order): (Vec<f64>, Vec<usize>) = (0..rows).map(|row| (to_other_side(row), row)).unzip();
+    order.sort_by(|&a, &b| gaps[a].total_cmp(&gaps[b]));
+    let (near, far) = order.split_at((rows / 4).clamp(60, 240).min(rows));
+    near.iter().chain(far.iter().step_by(far.len().div_ceil(near.len() / 3).max(1))).copied().collect()
+}

@@ -13,6 +13,7 @@ mod jump;
 mod labels;
 mod posterior;
 mod select;
+mod tune;
 
 pub(crate) use blend::{Blend, BlendSite};
 pub(crate) use jump::Sides;

@@ -2,36 +2,34 @@
 
 use std::sync::Arc;
 
-use approx::dense::regress;
 use approx::process::{Gaussian, Shape};
-use rand::Rng;
-use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
 use super::blend::{Blend, Member};
 use super::catalogue::Scales;
 use super::design::Design;
-use super::form::Form;
 use super::jump::{self, Sides};
 use super::labels;
-use super::posterior::{Curvature, Data, Posterior};
+use super::posterior::{Data, Posterior};
+use super::tune::{Fitted, best, extend, fit_forms};
 use crate::account::{Candidate, Engine, Level, Validation, weights};
-use crate::samples::{Map, Samples, extent, map_points, mean, root_mean_square, spread, stream};
+use crate::samples::{Map, Points, Samples, extent, map_points, mean, spread, stream};
 use crate::surrogate::Surrogate;
 
 /// The most values and slopes that a process is conditioned on; the factor then takes 32 MB.
 pub(crate) const MOST_OBSERVATIONS: usize = 2000;
 /// Forms are compared on at most this many, and the best is tuned further on at most the second number.
 const TUNING_OBSERVATIONS: [usize; 2] = [320, 800];
-/// Up to this many, hyperparameters are uncertain enough to be integrated over, and cheap enough too.
-const FEW_OBSERVATIONS: usize = 64;
 /// The draws of hyperparameters that stand for their posterior.
 const DRAWS: usize = 16;
 /// Lighter candidates are not worth their cost in every prediction.
 const LEAST_WEIGHT: f64 = 0.02;
+/// A cross-validated error below this share of the sd.
+const NEARLY_EXACT: f64 = 5e-4;
+/// The most that one miss, in variances, counts towards the widening of the whole band.
+const GREATEST_SURPRISE: f64 = 25.0;
 /// For labels that overlap, and for a clean boundary.
 const LABEL_GAINS: [f64; 2] = [2.0, 5.0];
-const EVALUATIONS: usize = 80;
 
 /// How much is spent on a level.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,21 +52,13 @@ pub(crate) struct Task<'a> {
     pub seed: u64,
 }
 
-/// A form at its best hyperparameters.
-#[derive(Clone)]
-struct Fitted {
-    member: Member,
-    log_evidence: f64,
-    curvature: Option<Curvature>,
-}
-
-fn best(fits: &[Fitted]) -> Option<&Fitted> {
-    fits.iter().max_by(|a, b| a.log_evidence.total_cmp(&b.log_evidence))
+fn frame(task: &Task) -> Vec<Map> {
+    task.ranges.iter().map(|&range| Map::spanning(range)).collect()
 }
 
 /// Fits `samples`, whose rows are in random order, on top of `lower`. `None` if no form can be factorised.
 pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: &Task) -> Option<(Surrogate, Level)> {
-    let frame: Vec<Map> = task.ranges.iter().map(|&range| Map::spanning(range)).collect();
+    let frame = frame(task);
     let samples = samples.head(MOST_OBSERVATIONS);
     let prepare = |observations: usize, lower: Option<&Arc<Surrogate>>| {
         Data::new(Design::new(&samples.head(observations), &frame), task.labels, lower)
@@ -79,7 +69,7 @@ pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: 
     if lower.is_none() && task.effort != Effort::Scout && !task.labels && !data.design.has_slopes() {
         (data, fits) = with_jump(&scales, task, (data, fits));
     }
-    let lower = data.lower.as_ref().map(|(lower, ..)| Arc::clone(lower));
+    let mut lower = data.lower.as_ref().map(|(lower, ..)| Arc::clone(lower));
     let log_evidences: Vec<f64> = fits.iter().map(|fit| fit.log_evidence).collect();
     let is_whole = samples.observations() <= TUNING_OBSERVATIONS[0];
     let shares = weights(&log_evidences, if is_whole { LEAST_WEIGHT } else { 1.0 });
@@ -88,6 +78,9 @@ pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: 
         members(&fits, &shares, &data, task)
     } else {
         let mut member = best(&fits)?.member.clone();
+        if let Some(Surrogate::Sides(_)) = lower.as_deref() {
+            lower = Some(Arc::new(extend_sides(&member, &data, &samples, task)?));
+        }
         let further = if task.effort == Effort::Scout { 0 } else { 16 };
         for (observations, evaluations) in [(TUNING_OBSERVATIONS[1], further), (MOST_OBSERVATIONS, 0)] {
             data = prepare(observations, lower.as_ref());
@@ -157,10 +150,7 @@ fn scales(data: &Data, task: &Task, frame: &[Map]) -> Vec<Scales> {
 
 /// Fits the smoothest form on each scale, and then the other forms on the scales that could matter.
 fn explore(data: &Data, scales: &[Scales], task: &Task) -> Vec<Fitted> {
-    let fit_all = |forms: Vec<(Form, Option<&Fitted>)>| -> Vec<Fitted> {
-        forms.into_par_iter().filter_map(|(form, like)| fit_form(form, data, like)).collect()
-    };
-    let mut fits = fit_all(scales.iter().map(|scales| (scales.alone(Shape::Gaussian), None)).collect());
+    let mut fits = fit_forms(scales.iter().map(|scales| (scales.alone(Shape::Gaussian), None)).collect(), data);
     let (Some(leader), false) = (best(&fits), task.effort == Effort::Scout) else { return fits };
     let leads = |scales: &&Scales| scales.alone(Shape::Gaussian) == *leader.member.form;
     let leading = scales.iter().find(leads).unwrap_or(&scales[0]);
@@ -184,95 +174,21 @@ fn explore(data: &Data, scales: &[Scales], task: &Task) -> Vec<Fitted> {
             scales.iter().enumerate().filter(|(index, scales)| *index == 0 || !task.labels && suits_below(scales));
         forms.extend(linked.flat_map(|(_, scales)| scales.links(!data.side.is_empty())).map(|form| (form, None)));
     }
-    let more = fit_all(forms);
+    // A shift costs a prediction of the level below at every step, and cannot add much to a fit that is nearly exact.
+    let (shifted, forms): (Vec<_>, Vec<_>) = forms.into_iter().partition(|(form, _)| form.shifted().is_some());
+    let mut more = fit_forms(forms, data);
+    let error =
+        best(&more).filter(|_| !shifted.is_empty() && !task.labels).and_then(|fit| cross_validate(&fit.member, data));
+    if error.is_none_or(|validation| validation.error() > NEARLY_EXACT * spread(&data.design.values)) {
+        more.extend(fit_forms(shifted, data));
+    }
     fits.extend(more);
     fits
 }
 
-/// Fits one form from several starts, or from those of a fit of the same layout.
-fn fit_form(form: Form, data: &Data, like: Option<&Fitted>) -> Option<Fitted> {
-    let (form, few) = (Arc::new(form), data.design.values.len() <= FEW_OBSERVATIONS);
-    let mut starts = starts(&form, data);
-    if let Some(like) = like {
-        starts.truncate(usize::from(few));
-        let mut start = like.member.parameters.clone();
-        start[form.noise()] = start[form.noise()].max(-5.0);
-        starts.push(start);
-    }
-    let climb = |start: &Vec<f64>, evaluations: usize| {
-        let mut posterior = Posterior::new(&form, data, start);
-        Some((posterior.climb(evaluations)?, posterior))
-    };
-    // With many rows each evaluation is dear, so only the start that leads after a few is followed.
-    let race = !few && starts.len() > 1;
-    let climbed = starts.iter().filter_map(|start| climb(start, if race { 8 } else { EVALUATIONS }));
-    let (mut density, mut posterior) = climbed.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    if race {
-        density = posterior.climb(EVALUATIONS)?;
-    }
-    let curvature = if few { posterior.curvature() } else { None };
-    // Otherwise the rows pin each hyperparameter to about a fifth of its prior's width.
-    let log_volume = curvature.as_ref().map_or(0.2f64.ln() * form.priors.len() as f64, |c| c.log_volume);
-    Some(Fitted { member: posterior.member(), log_evidence: density + log_volume + form.log_prior(), curvature })
-}
-
-/// Long and short lengths; or, for a form with a shift, the most promising shifts. The noise starts high, since the
-/// likelihood is flat where it is too small to matter.
-fn starts(form: &Form, data: &Data) -> Vec<Vec<f64>> {
-    let mut usual: Vec<f64> = form.priors.iter().map(|prior| prior.mean).collect();
-    if !data.labels {
-        usual[form.noise()..form.noise() + 2].fill(-3.0);
-    }
-    if form.shifted().is_some() {
-        return shifts(form, data).into_iter().map(|shift| [&usual[..form.shift().start], &shift].concat()).collect();
-    }
-    let shortened = |by: f64| {
-        let mut start = usual.clone();
-        for (first, term) in form.kernel.placed() {
-            start[first + 1..=first + term.radial.len()].iter_mut().for_each(|length| *length -= by);
-        }
-        start
-    };
-    let has_lengths = form.kernel.0.iter().any(|term| !term.radial.is_empty());
-    let mut starts = vec![usual.clone()];
-    starts.extend(has_lengths.then(|| shortened(1.2)));
-    starts.extend((form.readings.is_empty() && form.inputs.len() <= 2).then(|| shortened(2.6)));
-    starts
-}
-
-/// Scans shifts for those under which a low-order polynomial of the shifted reading fits best.
-fn shifts(form: &Form, data: &Data) -> Vec<Vec<f64>> {
-    const SCANNED: usize = 24;
-    let Some((lower, ..)) = &data.lower else { return Vec::new() };
-    let (rows, inputs, mut rng) = (data.design.values.len(), form.inputs.len(), stream(0, 0));
-    let points: Vec<Vec<f64>> = data.design.points.iter().map(|column| column[..rows].to_vec()).collect();
-    let curved = form.kernel.0.iter().any(|term| term.radial.contains(&inputs));
-    let values = form.target.apply_all(&data.design.values);
-    let mut scanned: Vec<(f64, Vec<f64>)> = (0..SCANNED)
-        .map(|index| {
-            // Sizes rise from a hundredth of the half range to a half, since the cheap table's own scale is unknown.
-            let size = 0.01 * 50f64.powf((index / 2) as f64 / (SCANNED / 2 - 1) as f64);
-            let mut shift = vec![0.0; form.shift().len()];
-            shift[..inputs].fill_with(|| match inputs {
-                1 => size * if index % 2 == 0 { 1.0 } else { -1.0 },
-                _ => size * rng.sample::<f64, _>(StandardNormal) / (inputs as f64).sqrt(),
-            });
-            let reading = form.lower.apply_all(&lower.mean(&form.move_points(&shift, &points)));
-            let mut basis = vec![vec![1.0; rows]];
-            basis.extend(curved.then(|| reading.iter().map(|value| value * value).collect()));
-            basis.push(reading);
-            basis.extend(map_points(&form.inputs, &points).into_iter().take(rows / 3));
-            (root_mean_square(&regress(&basis, &values).1), shift)
-        })
-        .collect();
-    scanned.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let slight = (0..form.shift().len()).map(|k| if k < inputs { 0.02 } else { 0.0 }).collect();
-    vec![scanned.swap_remove(0).1, slight]
-}
-
 /// Replaces the fits of a lowest level by those with a jump, if the evidence favours one.
 fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted>)) -> (Data, Vec<Fitted>) {
-    const ROUNDS: usize = 4;
+    const ROUNDS: usize = 6;
     let design = &plain.0.design;
     let scales = Scales { lower: Map::spanning([0.0, 1.0]), ..scales[0].clone() };
     let on = |sides: Sides| Data::new(design.clone(), false, Some(&Arc::new(Surrogate::Sides(sides))));
@@ -284,7 +200,7 @@ fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted>)) -> (Dat
         let mut fit = None;
         for round in 0..ROUNDS {
             let data = on(Sides::new(None, &design.points, &sides));
-            let fitted = fit.insert(fit_form(scales.jumping(Shape::Gaussian), &data, None)?);
+            let fitted = fit.insert(fit_forms(vec![(scales.jumping(Shape::Gaussian), None)], &data).pop()?);
             let gaussian = Posterior::resume(&fitted.member, &data).at_mode()?;
             match jump::correct(&sides, &fitted.member.gains[0], &gaussian) {
                 Some(corrected) if round + 1 < ROUNDS => sides = corrected,
@@ -292,16 +208,13 @@ fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted>)) -> (Dat
             }
         }
         let smooth = fit.filter(|fit| fit.log_evidence > leader.log_evidence)?;
-        let marks =
-            Samples::new(design.points.clone(), sides.iter().map(|&side| if side { 1.0 } else { -1.0 }).collect());
-        let (classifier, _) = fit_level(&marks, None, &Task { labels: true, effort: Effort::Support, ..*task })?;
+        let (classifier, marks) = classify_sides(&design.points, &sides, task)?;
         let Surrogate::Blend(blend) = &classifier else { return None };
         let (member, gaussian) = blend.members().next()?;
         // The sides were chosen to fit, so their own probability is part of the evidence.
-        let price = gaussian.log_density + labels::correction(&marks.values, &member.observed, gaussian);
+        let price = gaussian.log_density + labels::correction(&marks, &member.observed, gaussian);
         let data = on(Sides::new(Some(classifier), &design.points, &sides));
-        let mut fits: Vec<Fitted> =
-            fit_form(scales.jumping(Shape::Matern52), &data, Some(&smooth)).into_iter().collect();
+        let mut fits = fit_forms(vec![(scales.jumping(Shape::Matern52), Some(&smooth))], &data);
         fits.push(smooth);
         fits.iter_mut().for_each(|fit| fit.log_evidence += price);
         (best(&fits)?.log_evidence > leader.log_evidence + 3.0).then_some((data, fits))
@@ -309,19 +222,26 @@ fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted>)) -> (Dat
     attempt().unwrap_or(plain)
 }
 
-/// Carries a member over to more rows, and tunes it there for so many evaluations.
-fn extend(member: &Member, data: &Data, evaluations: usize) -> Option<Member> {
+/// A classifier of these sides, and the labels that it was given.
+fn classify_sides(points: &Points, sides: &[bool], task: &Task) -> Option<(Surrogate, Vec<f64>)> {
+    let marks = Samples::new(points.clone(), sides.iter().map(|&side| if side { 1.0 } else { -1.0 }).collect());
+    let marks = marks.select(&jump::telling_rows(&map_points(&frame(task), points), sides));
+    Some((fit_level(&marks, None, &Task { labels: true, effort: Effort::Support, ..*task })?.0, marks.values))
+}
+
+/// Extends the sides of a jump from the rows of `data` to all of `samples`: each row takes the side whose fit by
+/// `member` is nearer to its value.
+fn extend_sides(member: &Member, data: &Data, samples: &Samples, task: &Task) -> Option<Surrogate> {
     let Member { form, parameters, .. } = member;
-    if evaluations == 0 && form.readings.is_empty() && !data.labels {
-        return Some(Member { observed: data.design.scaled(&form.target), ..member.clone() });
-    }
-    // Rows that lie closer together may need more noise to keep the covariance positive definite.
-    [-30.0, -12.0, -8.0, -4.0].into_iter().find_map(|least: f64| {
-        let mut start = parameters.clone();
-        start[form.noise()] = start[form.noise()].max(least);
-        let mut posterior = Posterior::new(form, data, &start);
-        posterior.climb(evaluations).map(|_| posterior.member())
-    })
+    let features = |points: &Points, side: &[f64]| form.features(points, [side].into_iter(), &[]);
+    let (known, weights) =
+        (features(&data.design.points, &data.side), Posterior::resume(member, data).at_mode()?.weights);
+    let [lowered, raised] = [0.0, 1.0]
+        .map(|side| form.mean(parameters, &known, &weights, &features(&samples.points, &vec![side; samples.rows()])));
+    let values = form.target.apply_all(&samples.values);
+    let sides: Vec<bool> =
+        (0..values.len()).map(|row| (values[row] - raised[row]).abs() < (values[row] - lowered[row]).abs()).collect();
+    Some(Surrogate::Sides(Sides::new(Some(classify_sides(&samples.points, &sides, task)?.0), &samples.points, &sides)))
 }
 
 /// The members of the blend: each heavy fit at its mode, and at draws of its hyperparameters.
@@ -339,10 +259,14 @@ fn members(fits: &[Fitted], shares: &[f64], data: &Data, task: &Task) -> Vec<Mem
     fits.par_iter().zip(shares).enumerate().filter(|(_, (_, share))| **share > 0.0).flat_map_iter(of_fit).collect()
 }
 
+fn cross_validate(member: &Member, data: &Data) -> Option<Validation> {
+    Some(validate(&[(member, &Posterior::resume(member, data).at_mode()?)], data).0)
+}
+
 fn describe(fits: &[Fitted], shares: &[f64], data: &Data) -> Vec<Candidate> {
     let top = best(fits).map_or(0.0, |fit| fit.log_evidence);
     let describe = |(Fitted { member, log_evidence, .. }, &weight): (&Fitted, &f64)| {
-        let (validation, _) = validate(&[(member, &Posterior::resume(member, data).at_mode()?)], data);
+        let validation = cross_validate(member, data)?;
         Some(Candidate {
             description: member.form.description.clone(),
             relation: member.form.relation,
@@ -385,7 +309,7 @@ fn validate(members: &[(&Member, &Gaussian)], data: &Data) -> (Validation, f64) 
         let parts = || weights(&logarithms, 0.0).into_iter().zip(each.iter().map(move |rows| rows[row]));
         let predicted: f64 = parts().map(|(weight, [mean, ..])| weight * mean).sum();
         let variance: f64 = parts().map(|(weight, [mean, own, _])| weight * (own + (mean - predicted).powi(2))).sum();
-        (predicted, (values[row] - predicted).powi(2) / variance)
+        (predicted, ((values[row] - predicted).powi(2) / variance).min(GREATEST_SURPRISE))
     };
     let (predicted, surprises): (Vec<f64>, Vec<f64>) = (0..values.len()).map(blended).unzip();
     let widening = if data.labels { 1.0 } else { mean(&surprises).max(1.0) };

@@ -25,6 +25,7 @@
 mod calibrate;
 mod error;
 pub mod examples;
+pub mod fit;
 mod forward;
 mod predict;
 mod problem;

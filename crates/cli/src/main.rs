@@ -1,5 +1,6 @@
 //! The `backsolve` command: arguments, terminals and exit status. The work is the library's.
 
+mod fit;
 mod output;
 mod solve;
 
@@ -35,6 +36,8 @@ struct Common {
 enum Command {
     /// Find the unknowns of a problem
     Solve(solve::Solve),
+    /// Fit a surrogate to cheap and accurate tables, with no equations
+    Fit(fit::Fit),
     /// Print a result's values and their sd at the points of a table, as CSV
     Predict(solve::Predict),
     /// Run a model forward at its guesses, and print CSV
@@ -54,6 +57,7 @@ fn run(Arguments { command, common }: Arguments) -> Result<(), Error> {
         .map_err(|error| Error::input(format!("cannot start the threads: {error}"), "ask for fewer with --threads"))?;
     match command {
         Command::Solve(solve) => solve.run(&common),
+        Command::Fit(fit) => fit.run(&common),
         Command::Predict(predict) => predict.run(),
         Command::Simulate(simulate) => simulate.run(),
         Command::Check(check) => check.run(),

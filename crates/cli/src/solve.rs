@@ -2,7 +2,7 @@
 
 use crate::Common;
 use crate::output::{Destination, print, print_prediction};
-use backsolve::{Error, Forecast, Problem, Solution, Source, Table, examples};
+use backsolve::{Error, Forecast, Problem, Solution, Source, Table, examples, fit};
 use clap::Args;
 use std::path::PathBuf;
 
@@ -84,7 +84,10 @@ impl Predict {
     pub fn run(&self) -> Result<(), Error> {
         let points = Table::read(&self.points, None)?;
         let forecast = Forecast { overrides: self.set.clone(), new_reading: self.new_reading };
-        print_prediction(&Solution::load(&self.result)?.forecast(&points, &forecast)?)
+        print_prediction(&match store::Saved::open(&self.result)?.kind() {
+            fit::KIND => fit::Surrogate::load(&self.result)?.forecast(&points, &forecast)?,
+            _ => Solution::load(&self.result)?.forecast(&points, &forecast)?,
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::account::Engine;
+use crate::account::{Engine, Validation};
 use crate::process::probability;
 use crate::regress::{Account, Regressor, fit};
 use crate::samples::{Points, Samples};
@@ -29,6 +29,23 @@ impl Classifier {
         };
         normalised(self.margins.iter().map(chances).collect())
     }
+}
+
+/// A network fits the signs themselves, so the scale of its doubt is found from its cross-validation (Platt, 1999).
+fn likeliest_blur(Validation { observed, predicted, .. }: &Validation) -> f64 {
+    // Few labels, all predicted, do not prove that the next one will be.
+    let doubt = 0.5 / (observed.len() as f64 + 2.0);
+    let log_likelihood = |blur: f64| -> f64 {
+        let each = |margin: f64| {
+            (1.0 - doubt) * probability(margin).max(1e-9).ln() + doubt * probability(-margin).max(1e-9).ln()
+        };
+        observed.iter().zip(predicted).map(|(label, mean)| each(label * mean / blur)).sum()
+    };
+    // The candidates were chosen on the same rows, so a very small blur is not believed.
+    (0..24)
+        .map(|step| 0.3 * 1.15f64.powi(step))
+        .max_by(|&a, &b| log_likelihood(a).total_cmp(&log_likelihood(b)))
+        .unwrap_or(1.0)
 }
 
 fn normalised(mut chances: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
@@ -57,8 +74,7 @@ pub fn classify(levels: &[Samples], classes: usize, settings: &Settings) -> Resu
         let marked: Vec<Samples> =
             levels.iter().map(|level| Samples::new(level.points.clone(), signs(level))).collect();
         let (margin, account) = fit(&marked, settings, true)?;
-        // A network fits the signs themselves, so its own scatter about them sets the scale of its doubt.
-        let blur = if account.top().engine == Engine::Gp { 1.0 } else { account.top().validation.error().max(0.1) };
+        let blur = if account.top().engine == Engine::Gp { 1.0 } else { likeliest_blur(&account.top().validation) };
         Ok(((margin, blur), account))
     };
     let (margins, accounts) =

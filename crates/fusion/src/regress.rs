@@ -168,7 +168,7 @@ struct Stack {
 
 impl Stack {
     fn of_networks(data: &[Samples], task: &Task, settings: &Settings) -> Result<Self, Error> {
-        let (ensemble, levels) = network::fit(data, task.ranges, &settings.network, task.seed)?;
+        let (ensemble, levels) = network::fit(data, task.ranges, &settings.network, task.labels, task.seed)?;
         Ok(Self { surrogate: Some(Surrogate::Network(ensemble)), levels })
     }
 

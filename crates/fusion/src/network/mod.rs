@@ -91,6 +91,8 @@ impl NetworkSettings {
 struct Job<'a> {
     data: &'a [Samples],
     settings: &'a NetworkSettings,
+    /// The values are labels of ±1, which no smooth function is meant to pass through.
+    labels: bool,
     seed: u64,
 }
 
@@ -119,12 +121,13 @@ pub(crate) fn fit(
     levels: &[Samples],
     ranges: &[[f64; 2]],
     settings: &NetworkSettings,
+    labels: bool,
     seed: u64,
 ) -> Result<(Ensemble, Vec<Level>), Error> {
     let frame: Vec<Map> = ranges.iter().map(|&range| Map::spanning(range)).collect();
     let targets: Vec<Map> = levels.iter().map(|level| Map::standardising(&level.values)).collect();
     let data: Vec<Samples> = levels.iter().zip(&targets).map(|(level, &target)| scale(level, &frame, target)).collect();
-    let job = Job { data: &data, settings, seed };
+    let job = Job { data: &data, settings, labels, seed };
     let is_large = |level: usize| data[level].observations() > MOST_SMALL_OBSERVATIONS;
     let usual = |level: usize| if is_large(level) { Optimizer::Adam } else { Optimizer::LevenbergMarquardt };
     let fixed = settings.decay.is_some() || settings.optimizer.is_some_and(|optimizer| optimizer != usual(0));
@@ -137,6 +140,7 @@ pub(crate) fn fit(
         };
         accounts.push(account(&trained, &data[level], &frame, target));
         members = trained.members;
+        members.iter_mut().filter(|_| labels).for_each(|(_, draft)| draft.levels[level].misfit = 0.0);
     }
     let validation = &accounts[accounts.len() - 1].validation;
     let ensemble = Ensemble::new(frame, targets, &data, members, validation).ok_or(Error::Failed)?;

@@ -20,6 +20,7 @@ use crate::samples::{Samples, root_mean_square, stream, unresolved};
 const PATH: (f64, f64) = (0.3, 0.3);
 /// Below this noise, the rounding of the Gram matrix rivals the prior.
 const LEAST_NOISE: f64 = 5e-6;
+const LEAST_LABEL_NOISE: f64 = 0.05;
 /// The most stops of a path and steps at each stop: in full, and to rank plans where each step is dear.
 const THOROUGH: [usize; 2] = [10, 20];
 const HASTY: [usize; 2] = [4, 6];
@@ -56,7 +57,7 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
             left < 0.0
         });
         let draft = chosen.unwrap_or(&below[0]).1.grown(plan, &job.settings.linear_layers, &mut rng);
-        Ok(follow_path(draft, &searched, PATH.0, if is_few { THOROUGH } else { HASTY })?.map(|stop| (index, stop)))
+        Ok(follow_path(job, draft, &searched, PATH.0, if is_few { THOROUGH } else { HASTY })?.map(|stop| (index, stop)))
     };
     let (mut plans, mut stops, mut tried) = (plans(job, level), Vec::<(usize, Stop)>::new(), 0);
     for round in 0..=if is_few { REFINEMENTS } else { 1 } {
@@ -73,7 +74,7 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
         let others = stops.split_off(MEMBERS.min(stops.len()));
         let resume = |(index, stop): (usize, Stop)| {
             let noise = stop.draft.levels[level].noise;
-            Ok(follow_path(stop.draft, &searched, noise, THOROUGH)?.map(|stop| (index, stop)))
+            Ok(follow_path(job, stop.draft, &searched, noise, THOROUGH)?.map(|stop| (index, stop)))
         };
         stops = stops
             .into_par_iter()
@@ -95,7 +96,7 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
     let finish = |((_, mut stop), share): ((usize, Stop), f64)| {
         if samples.observations() > SEARCH_OBSERVATIONS {
             let noise = (stop.draft.levels[level].noise / PATH.1).min(PATH.0);
-            stop = follow_path(stop.draft, &job.data[..=level], noise, THOROUGH)?.ok_or(Error::Failed)?;
+            stop = follow_path(job, stop.draft, &job.data[..=level], noise, THOROUGH)?.ok_or(Error::Failed)?;
         }
         Ok(((share, settle(&stop, job.data)), stop.misses))
     };
@@ -112,6 +113,7 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
 
 /// Trains the top level of `draft` on the last of `data`, from this noise down.
 fn follow_path(
+    job: &Job,
     draft: Draft,
     data: &[Samples],
     mut noise: f64,
@@ -126,7 +128,7 @@ fn follow_path(
     let (level, mut best) = (draft.top(), None::<Stop>);
     let count = data[level].observations() as f64;
     let (mut misfit, mut failures) = (Misfit::new(draft, data, level..level + 1)?, 0);
-    let least = LEAST_NOISE.max(noise * PATH.1.powf(stops as f64 - 0.5));
+    let least = (noise * PATH.1.powf(stops as f64 - 0.5)).max(if job.labels { LEAST_LABEL_NOISE } else { LEAST_NOISE });
     while noise > least && failures < 3 {
         misfit.draft.levels[level].noise = noise;
         let sum = misfit.descend(steps, 0.1 * noise * noise, 0.02 / count);
@@ -197,7 +199,7 @@ fn plans(job: &Job, level: usize) -> Vec<Plan> {
             |&activation| Plan { relation, hidden: hidden.clone(), activation, scales, size, delays: delays.to_vec() };
         plans.extend(activations.iter().map(plan));
     };
-    let alone = if level == 0 { &[0.7, 1.2, 2.0, 3.0, 4.5, 7.0, 11.0, 18.0][..] } else { &[0.7, 2.0, 6.0] };
+    let alone = if level == 0 { &[0.7, 1.2, 2.0, 3.0, 4.5, 7.0, 11.0, 18.0][..] } else { &[0.7, 2.0, 4.0, 8.0] };
     alone.iter().for_each(|&scale| add(Relation::Alone, [scale, 0.0], 1.0, &[]));
     let starts = if level == 0 { Vec::new() } else { delay_starts(job, inputs) };
     for delays in &starts {

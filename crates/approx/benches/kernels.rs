@@ -1,0 +1,47 @@
+//! The time of a network's values and gradient on one thread: `cargo bench -p backsolve-approx`.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use backsolve_approx::Real;
+use backsolve_approx::network::{Activation, Block, Jet, Network, Sink, Tape, block_points};
+
+const POINTS: usize = 9600;
+
+fn measure<T: Real>(network: &Network, jet: &Jet) {
+    let parameters: Vec<T> = (0..network.size()).map(|i| T::of(0.2 * (i as f64).sin())).collect();
+    let rows: Vec<usize> = (0..POINTS).collect();
+    let columns = vec![rows.iter().map(|&row| (row as f64).sin()).collect(); network.widths[0]];
+    let (mut input, mut adjoint, mut tape) = (Block::default(), Block::default(), Tape::default());
+    let mut gradient = vec![T::of(0.0); parameters.len()];
+    let pass = |_| {
+        let started = Instant::now();
+        for rows in rows.chunks(block_points(jet.channels())) {
+            jet.seed(&mut input, &columns, rows);
+            network.forward(&parameters, jet, &input, &mut tape);
+            adjoint.reset_like(tape.output());
+            adjoint.add_neurons(0, T::of(1.0), tape.output(), 0, 1);
+            let sink = &mut Sink::Gradient(black_box(&mut gradient));
+            network.backward(&parameters, jet, &input, &mut tape, &adjoint, (sink, 0), false);
+        }
+        started.elapsed().as_secs_f64()
+    };
+    let seconds = (0..40).map(pass).fold(f64::INFINITY, f64::min);
+    // Three products for each layer, but two for the first, whose input needs no adjoint.
+    let products: usize = network.layers().map(|l| l.inputs * l.outputs * if l.start == 0 { 2 } else { 3 }).sum();
+    let rate = 2e-9 * (products * jet.channels() * POINTS) as f64 / seconds;
+    let (widths, channels, precision) = (&network.widths, jet.channels(), std::any::type_name::<T>());
+    println!("{widths:?}, {channels} channels, {precision}: {:.2} ms, {rate:.0} GFLOP/s in products", 1e3 * seconds);
+}
+
+fn main() {
+    let second_order = Jet::new(&[vec![0, 0], vec![1]]).expect("below the highest order");
+    for (network, jet) in [
+        (Network::new(20, &[96, 48], 1, Activation::Silu), Jet::values()),
+        (Network::new(20, &[128; 4], 1, Activation::Tanh), Jet::values()),
+        (Network::new(2, &[20; 4], 1, Activation::Tanh), second_order),
+    ] {
+        measure::<f32>(&network, &jet);
+        measure::<f64>(&network, &jet);
+    }
+}

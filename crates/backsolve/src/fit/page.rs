@@ -1,0 +1,142 @@
+//! The report of a fit.
+
+use fusion::{Classifier, Points, Regressor};
+use report::{Page, Plot, Tone, significant};
+
+use super::Fit;
+use super::columns::Target;
+use super::region::thinned;
+use super::summary::{TargetSummary, percent};
+use super::surrogate::Model;
+
+/// The points along a curve, the rows of a table that are drawn, the inputs that get a section, and the candidates
+/// of a level that are listed.
+const CURVE_POINTS: usize = 160;
+const DRAWN_ROWS: usize = 300;
+const SECTIONS: usize = 8;
+const LISTED: usize = 12;
+/// Half the width of a 95% band, in sd.
+const BAND: f64 = 1.96;
+
+pub(super) fn render(fit: &Fit) -> String {
+    let mut page = Page::new("Multi-fidelity fit");
+    fit.summary.warnings.iter().for_each(|warning| page.verdict(Tone::Caution, warning));
+    for ((target, (_, summary)), (_, model)) in
+        fit.dataset.targets.iter().zip(&fit.summary.targets).zip(&fit.surrogate.models)
+    {
+        page.heading(&format!("{} from {}", target.name, fit.dataset.inputs.join(", ")));
+        let findings: Vec<_> =
+            summary.findings().into_iter().map(|(heading, text)| vec![heading.to_owned(), text]).collect();
+        page.table(&["", "finding"], &findings);
+        let sections = sections(fit, target);
+        if sections.len() > 1 {
+            page.paragraph("Each curve varies one input, and holds the others at their medians in the accurate table.");
+        }
+        match model {
+            Model::Numbers(model, _) => {
+                page.plots(
+                    sections.iter().map(|section| section.of_numbers(model, target, sections.len() == 1)).collect(),
+                );
+                page.plots([agreement(target, summary)].into_iter().chain(relation(model, target)).collect());
+            }
+            Model::Labels(_, model) => {
+                page.plots(sections.iter().map(|section| section.of_labels(model, target)).collect())
+            }
+        }
+        candidates(&mut page, summary);
+    }
+    page.render()
+}
+
+/// A line through the data along one input.
+struct Section<'a> {
+    input: usize,
+    name: &'a str,
+    points: Points,
+}
+
+fn sections<'a>(fit: &'a Fit, target: &Target) -> Vec<Section<'a>> {
+    let (region, mut top) = (&fit.surrogate.region, thinned(&target.levels[target.levels.len() - 1], DRAWN_ROWS));
+    top.points.iter_mut().for_each(|column| column.sort_by(f64::total_cmp));
+    let section = |input: usize| {
+        let mut points: Points = top.points.iter().map(|column| vec![column[column.len() / 2]; CURVE_POINTS]).collect();
+        let [least, most] = region.ranges[input];
+        points[input] =
+            (0..CURVE_POINTS).map(|k| least + (most - least) * k as f64 / (CURVE_POINTS - 1) as f64).collect();
+        Section { input, name: &fit.dataset.inputs[input], points }
+    };
+    (0..region.ranges.len()).filter(|&input| region.varies(input)).take(SECTIONS).map(section).collect()
+}
+
+impl Section<'_> {
+    /// The fit with its band. The rows are drawn too if they all lie on this line.
+    fn of_numbers(&self, model: &Regressor, target: &Target, with_rows: bool) -> Plot {
+        let (x, prediction) = (&self.points[self.input], model.predict(&self.points));
+        let edge = |side: f64| -> Vec<f64> {
+            prediction.mean.iter().zip(&prediction.sd).map(|(mean, sd)| mean + side * sd).collect()
+        };
+        let mut plot = Plot::new(&format!("{} with its 95% band", target.name), self.name, &target.name)
+            .band(0, x, &edge(-BAND), &edge(BAND))
+            .line(0, "fit", x, &prediction.mean);
+        for (series, (level, file)) in target.levels.iter().zip(&target.tables).rev().enumerate().filter(|_| with_rows)
+        {
+            let rows = thinned(level, DRAWN_ROWS);
+            plot = plot.points(series, file, &rows.points[self.input], &rows.values);
+        }
+        plot
+    }
+
+    fn of_labels(&self, model: &Classifier, target: &Target) -> Plot {
+        let plot = Plot::new(&format!("The probability of each {}", target.name), self.name, "probability");
+        let curves = target.classes.iter().zip(model.predict(&self.points)).enumerate();
+        curves
+            .fold(plot, |plot, (series, (class, chances))| plot.line(series, class, &self.points[self.input], &chances))
+    }
+}
+
+fn agreement(target: &Target, summary: &TargetSummary) -> Plot {
+    let validation = &summary.fits[0].top().validation;
+    let drawn = validation.observed.len().min(DRAWN_ROWS);
+    let (observed, predicted) = (format!("observed {}", target.name), format!("predicted {}", target.name));
+    Plot::new("Predicted without the row, against observed", &observed, &predicted).diagonal().points(
+        0,
+        "",
+        &validation.observed[..drawn],
+        &validation.predicted[..drawn],
+    )
+}
+
+/// The accurate value against the cheap one: as fitted where the cheap rows lie, and as observed.
+fn relation(model: &Regressor, target: &Target) -> Option<Plot> {
+    let [.., below, top] = &target.levels[..] else { return None };
+    let [below, top] = [below, top].map(|level| thinned(level, DRAWN_ROWS));
+    let (cheap, accurate) = (format!("cheap {}, fitted", target.name), format!("accurate {}", target.name));
+    let plot = Plot::new("The accurate value against the cheap one", &cheap, &accurate)
+        .points(1, "fitted", &model.predict_below(&below.points)?, &model.predict(&below.points).mean)
+        .points(0, "observed", &model.predict_below(&top.points)?, &top.values);
+    Some(plot)
+}
+
+fn candidates(page: &mut Page, summary: &TargetSummary) {
+    for (index, fit) in summary.fits.iter().enumerate() {
+        let class = if summary.fits.len() > 1 {
+            format!(", {} against the rest", summary.classes[index])
+        } else {
+            String::new()
+        };
+        for level in &fit.levels {
+            page.paragraph(&format!("The best candidates for {}{class}:", summary.tables[level.table]));
+            let row = |candidate: &fusion::Candidate| {
+                let evidence = candidate.log_evidence.map_or_else(String::new, |log| format!("{log:.1}"));
+                vec![
+                    candidate.description.clone(),
+                    percent(candidate.weight),
+                    evidence,
+                    significant(candidate.error, 3),
+                ]
+            };
+            let rows: Vec<_> = level.candidates.iter().take(LISTED).map(row).collect();
+            page.table(&["candidate", "weight", "log evidence", "cross-validated error"], &rows);
+        }
+    }
+}

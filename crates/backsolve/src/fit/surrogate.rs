@@ -1,0 +1,121 @@
+//! The fitted model of every target, which predicts from a table of points.
+
+use fusion::{Classifier, Points, Regressor};
+use serde::{Deserialize, Serialize};
+
+use super::MODEL_FILE;
+use super::columns::Dataset;
+use super::region::Region;
+use crate::error::listed;
+use crate::{Column, Error, Forecast, Prediction, Table};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Model {
+    /// With the sd of the noise of an accurate reading.
+    Numbers(Regressor, f64),
+    Labels(Vec<String>, Classifier),
+}
+
+/// All that is needed to predict; it reads none of the tables again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Surrogate {
+    inputs: Vec<String>,
+    pub(super) region: Region,
+    pub(super) models: Vec<(String, Model)>,
+}
+
+impl Surrogate {
+    pub(super) fn new(dataset: &Dataset, models: Vec<(String, Model)>, warnings: &mut Vec<String>) -> Surrogate {
+        let region = Region::new(&dataset.targets.iter().flat_map(|target| &target.levels).collect::<Vec<_>>());
+        let constant: Vec<_> = dataset.inputs.iter().enumerate().filter(|(input, _)| !region.varies(*input)).collect();
+        if !constant.is_empty() {
+            warnings.push(format!(
+                "Inputs that never change were left out: {}.",
+                listed(constant.into_iter().map(|(_, name)| name))
+            ));
+        }
+        Surrogate { inputs: dataset.inputs.clone(), region, models }
+    }
+
+    /// Reads the surrogate from a result folder that [`Fit::save`](super::Fit::save) wrote.
+    pub fn load(folder: &std::path::Path) -> Result<Surrogate, Error> {
+        let bytes = store::Saved::open(folder)?.read(MODEL_FILE)?;
+        serde_json::from_slice(&bytes).map_err(|error| {
+            Error::input(format!("the model in {} cannot be read: {error}", folder.display()), "fit the tables again")
+        })
+    }
+
+    /// The points with more columns: `NAME` and `NAME_sd` for a number; `NAME` and a `NAME_p_LABEL` for each label.
+    /// They are empty in a row that lacks an input.
+    pub fn predict(&self, points: &Table) -> Result<Prediction, Error> {
+        self.forecast(points, &Forecast::default())
+    }
+
+    /// The same, with the noise of a new reading in the sd if the `forecast` asks for it.
+    pub fn forecast(&self, points: &Table, forecast: &Forecast) -> Result<Prediction, Error> {
+        if let Some(setting) = forecast.overrides.first() {
+            return Err(Error::input(
+                format!("`{setting}` cannot be set, since a fit has no problem file"),
+                "leave it out",
+            ));
+        }
+        let names: Vec<&str> =
+            self.inputs.iter().chain(self.models.iter().map(|(name, _)| name)).map(String::as_str).collect();
+        let read = |(input, name): (usize, &String)| match points.find(name, &names)? {
+            None if !self.region.varies(input) => Ok(vec![self.region.ranges[input][0]; points.rows()]),
+            _ => points.numbers(points.require(name, &names)?),
+        };
+        let all: Points = self.inputs.iter().enumerate().map(read).collect::<Result<_, _>>()?;
+        let rows: Vec<usize> =
+            (0..points.rows()).filter(|&row| all.iter().all(|column| !column[row].is_nan())).collect();
+        let whole: Points = all.iter().map(|column| rows.iter().map(|&row| column[row]).collect()).collect();
+        let mut warnings = self.region.warnings(&self.inputs, &whole, points, &rows);
+        if rows.len() < points.rows() {
+            warnings.push(format!(
+                "{}: rows that lack an input have no prediction: {}.",
+                points.name(),
+                points.rows() - rows.len()
+            ));
+        }
+        let numbers = |values: Vec<f64>| {
+            let finite = values.into_iter().map(|value| if value.is_finite() { value } else { f64::NAN });
+            Column::Numbers(spread_out(finite, &rows, points.rows(), f64::NAN))
+        };
+        let mut columns = Vec::new();
+        for (name, model) in &self.models {
+            match model {
+                Model::Numbers(model, noise) => {
+                    let fusion::Prediction { mean, mut sd } = model.predict(&whole);
+                    if forecast.new_reading {
+                        sd.iter_mut().for_each(|sd| *sd = sd.hypot(*noise));
+                    }
+                    columns.extend([(name.clone(), numbers(mean)), (format!("{name}_sd"), numbers(sd))]);
+                }
+                Model::Labels(classes, model) => {
+                    let chances = model.predict(&whole);
+                    let labels = (0..rows.len()).map(|row| classes[likeliest(&chances, row)].clone());
+                    columns.push((name.clone(), Column::Text(spread_out(labels, &rows, points.rows(), String::new()))));
+                    columns.extend(
+                        classes
+                            .iter()
+                            .zip(chances)
+                            .map(|(class, chances)| (format!("{name}_p_{class}"), numbers(chances))),
+                    );
+                }
+            }
+        }
+        Ok(Prediction { table: points.with_columns(columns), warnings })
+    }
+}
+
+/// The class with the greatest of `scores` at a row.
+pub(super) fn likeliest(scores: &[impl AsRef<[f64]>], row: usize) -> usize {
+    (0..scores.len()).max_by(|&a, &b| scores[a].as_ref()[row].total_cmp(&scores[b].as_ref()[row])).unwrap_or(0)
+}
+
+/// A column of this `length` with `values` at `rows`.
+fn spread_out<T: Clone>(values: impl Iterator<Item = T>, rows: &[usize], length: usize, blank: T) -> Vec<T> {
+    let mut column = vec![blank; length];
+    rows.iter().zip(values).for_each(|(&row, value)| column[row] = value);
+    column
+}

@@ -53,7 +53,7 @@ pub struct Equation {
 pub enum Place {
     /// At the start of time.
     Start,
-    /// At the lower (0) or upper (1) end of space.
+    /// At the lower (0) or upper (1) end of space. Further coordinates, which this solver lacks, count on from 2.
     End(usize),
     /// At each end that still needs it.
     Boundary,

@@ -253,17 +253,14 @@ impl<'a> Lowering<'a> {
             }
             (Some(function), _) => Ok(graph.unary(function, values[0])),
             (_, Some(names)) => {
-                let axes: Vec<Axis> = names
-                    .iter()
-                    .map(|name| if self.scope.coordinate(X).is_some_and(|x| x.name == *name) { X } else { Axis::Time })
-                    .collect();
+                let axes: Vec<Axis> = names.iter().filter_map(|name| self.scope.axis(name)).collect();
                 axes.into_iter().rev().try_fold(values[0], |id, axis| self.derivative(axis, id, expr, context))
             }
             _ => self.compound(name, &values, expr, context),
         }
     }
 
-    fn derivative(&mut self, axis: Axis, of: Id, expr: &Expr, context: Context) -> Result<Id, Error> {
+    pub(super) fn derivative(&mut self, axis: Axis, of: Id, expr: &Expr, context: Context) -> Result<Id, Error> {
         let graph = &mut self.scope.graph;
         let id = graph.derivative(axis, of);
         let mut orders = std::collections::HashMap::new();
@@ -306,6 +303,9 @@ impl<'a> Lowering<'a> {
         expr: &Expr,
         context: Context,
     ) -> Result<Id, Error> {
+        if self.scope.spaces().len() > 1 {
+            return Err(self.one_space_only("a value at a point", expr, context));
+        }
         let Some(x) = self.scope.coordinate(X).filter(|x| x.name == coordinate).map(|x| x.id) else {
             return Err(self.error(
                 expr,
@@ -351,6 +351,7 @@ impl<'a> Lowering<'a> {
 
     fn compound(&mut self, name: &str, values: &[Id], expr: &Expr, context: Context) -> Result<Id, Error> {
         let time = self.scope.coordinate(Axis::Time).map(|time| time.id);
+        let has_vectors = self.scope.spaces().len() > 1;
         let graph = &mut self.scope.graph;
         Ok(match (name, values) {
             ("if", &[test, a, b]) => graph.select(test, a, b),
@@ -367,7 +368,7 @@ impl<'a> Lowering<'a> {
                 let logarithm = graph.unary(Unary::Log, a);
                 graph.scale(1.0 / LN_10, logarithm)
             }
-            ("dot", &[a, b]) => graph.multiply(a, b),
+            ("dot", &[a, b]) if !has_vectors => graph.multiply(a, b),
             ("integral", &[of, over]) if Some(over) == time => graph.build(&Node::Accumulated(of), |id| id),
             ("delta", &[argument])
                 if !graph.uses(argument).any(Uses::SPACE)
@@ -375,6 +376,7 @@ impl<'a> Lowering<'a> {
             {
                 self.delta(Axis::Time, time, argument, expr, context)?
             }
+            _ if has_vectors => return self.in_several_spaces(name, values, expr, context),
             _ => return self.in_space(name, values, expr, context),
         })
     }

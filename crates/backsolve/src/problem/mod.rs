@@ -11,6 +11,7 @@ mod scope;
 mod source;
 mod spec;
 mod statements;
+mod vectors;
 
 pub(crate) use columns::{Labels, Sheet};
 pub use data::Role;
@@ -125,6 +126,10 @@ impl Problem {
 
     /// Compiles the equations, so that `observed` can be read from their solution.
     pub(crate) fn compile(&self, graph: &mut formula::Graph, observed: &mut [Id]) -> Result<pde::Model, Error> {
+        if self.scope.spaces().len() > 1 {
+            let remedy = "`solve` takes two or three with method = \"pinn\" or \"auto\"";
+            return Err(Error::input("the solver takes one coordinate of space, beside time `t`", remedy));
+        }
         let mut equations = self.equations.clone();
         for series in &self.series {
             let typical = series.values.iter().sum::<f64>() / series.values.len() as f64;

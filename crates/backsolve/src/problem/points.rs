@@ -85,7 +85,9 @@ impl Problem {
         let graph = &self.scope.graph;
         let (uses, inside) = (graph.uses(formula), graph.within(&[formula]));
         let needed = |variable: &&Variable| match variable.symbol {
-            Symbol::Coordinate(axis) => uses.any(axis.into()),
+            Symbol::Coordinate(axis) => {
+                uses.any(axis.into()) && (uses.any(Uses::STATE) || inside.contains(&variable.id))
+            }
             symbol => inside.contains(&variable.id) || (uses.any(Uses::STATE) && self.model_inputs.contains(&symbol)),
         };
         self.scope.settings().filter(needed).collect()

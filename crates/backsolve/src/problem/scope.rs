@@ -75,13 +75,14 @@ impl Scope {
         let mut scope = Scope { clock: spec.domain.iter().find_map(|coordinate| coordinate.clock), ..Scope::default() };
         let mut errors = Errors::default();
         for coordinate in &spec.domain {
-            let axis = if coordinate.name.name == "t" || marching { Axis::Time } else { Axis::Space(0) };
+            let next = Axis::Space(scope.spaces().len() as u8);
+            let axis = if coordinate.name.name == "t" || marching { Axis::Time } else { next };
             scope.variable(&coordinate.name, Symbol::Coordinate(axis));
         }
         for (index, input) in spec.inputs.iter().enumerate() {
             scope.variable(input, Symbol::Input(index));
         }
-        let space = scope.coordinate(Axis::Space(0)).map(|space| space.name.clone());
+        let spaces: Vec<String> = scope.spaces().iter().map(|space| space.name.clone()).collect();
         let mut counts = [0, 0];
         for (state, arguments) in &spec.states {
             if let Some(stray) =
@@ -93,7 +94,12 @@ impl Scope {
                     "declare it under [domain]",
                 ));
             }
-            let is_field = space.as_ref().is_some_and(|space| arguments.as_ref().is_none_or(|own| own.contains(space)));
+            let along = |space: &String| arguments.as_ref().is_none_or(|own| own.contains(space));
+            let is_field = spaces.iter().any(along);
+            if is_field && !spaces.iter().all(along) {
+                let message = format!("`{}` varies along some coordinates of space but not all", state.name);
+                errors.add(state.origin.error(source, message, "name all of them, or none"));
+            }
             let count = &mut counts[usize::from(is_field)];
             scope.variable(state, if is_field { Symbol::Field(*count) } else { Symbol::Lumped(*count) });
             *count += 1;
@@ -129,6 +135,16 @@ impl Scope {
 
     pub fn coordinate(&self, axis: Axis) -> Option<&Variable> {
         self.variables.iter().find(|variable| variable.symbol == Symbol::Coordinate(axis))
+    }
+
+    /// The coordinates of space, in the order of their axes.
+    pub fn spaces(&self) -> Vec<&Variable> {
+        (0..=u8::MAX).map_while(|axis| self.coordinate(Axis::Space(axis))).collect()
+    }
+
+    /// The axis of the coordinate with this name.
+    pub fn axis(&self, name: &str) -> Option<Axis> {
+        if let Symbol::Coordinate(axis) = self.named(name)?.symbol { Some(axis) } else { None }
     }
 
     pub fn named(&self, name: &str) -> Option<&Variable> {
@@ -278,10 +294,10 @@ fn check_names(source: &Source, spec: &Spec) -> Result<(), Error> {
             ));
         }
     }
-    if let Some(second) = spaces.get(1) {
-        errors.add(second.origin.error(
+    if let Some(fourth) = spaces.get(3) {
+        errors.add(fourth.origin.error(
             source,
-            "the solver takes one coordinate of space, beside time `t`",
+            "a domain has at most three coordinates of space, beside time `t`",
             "settings of an experiment belong under `inputs`",
         ));
     }

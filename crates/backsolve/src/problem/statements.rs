@@ -52,13 +52,14 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
                 "give two finite ends, the lower first; a radius starts at 0 or above",
             ));
         }
-        if lowering.scope.coordinate(X).is_some_and(|x| x.name == coordinate.name.name) {
+        let axis = lowering.scope.axis(&coordinate.name.name);
+        if axis == Some(X) {
             equations.space = Some(Space {
                 ends,
                 periodic: coordinate.periodic,
                 centre: coordinate.symmetry > 0 && low == Some(0.0),
             });
-        } else {
+        } else if axis == Some(Axis::Time) {
             equations.start = Some(ends[0]);
         }
     }
@@ -130,8 +131,8 @@ impl<'b> Reader<'_, 'b> {
         }
         if uses.any(Uses::NORMAL) && !on_boundary {
             return Err(self.error(
-                "`dn` has a meaning only in a boundary condition",
-                "use dx, or end the line with `on boundary`",
+                "`dn`, or a vector on its own, has a meaning only in a boundary condition",
+                "use dx, `div` or `dot`, or end the line with `on boundary`",
             ));
         }
         Ok(Equation { residual, line: self.line })
@@ -173,9 +174,10 @@ impl<'b> Reader<'_, 'b> {
 
     fn at(&mut self, name: &str, span: &syntax::Span, positions: &[Expr]) -> Result<(), Error> {
         let context = self.context();
-        let is = |axis| self.lowering.scope.coordinate(axis).is_some_and(|coordinate| coordinate.name == name);
-        let (is_time, is_space) = (is(Axis::Time), is(X));
-        if !is_time && !is_space {
+        let axis = self.lowering.scope.axis(name);
+        let is_time = axis == Some(Axis::Time);
+        let lower_face = if let Some(Axis::Space(axis)) = axis { 2 * usize::from(axis) } else { 0 };
+        if axis.is_none() {
             let known = listed(self.lowering.spec.domain.iter().map(|coordinate| &coordinate.name.name));
             return Err(context.text.error(
                 self.lowering.source,
@@ -204,9 +206,12 @@ impl<'b> Reader<'_, 'b> {
                 "`{name}` runs from {} to {}; a value inside is a measurement, and belongs under [[data]]",
                 shown[0], shown[1]
             );
-            self.condition(Place::End(side.ok_or_else(|| {
-                self.lowering.error(position, context, "a condition must stand at an end of the domain", remedy)
-            })?))?;
+            self.condition(Place::End(
+                lower_face
+                    + side.ok_or_else(|| {
+                        self.lowering.error(position, context, "a condition must stand at an end of the domain", remedy)
+                    })?,
+            ))?;
         }
         Ok(())
     }
@@ -265,7 +270,7 @@ impl<'b> Reader<'_, 'b> {
 }
 
 impl Problem {
-    fn at_line(&self, line: usize, message: impl Into<String>, remedy: impl Into<String>) -> Error {
+    pub(crate) fn at_line(&self, line: usize, message: impl Into<String>, remedy: impl Into<String>) -> Error {
         match self.statements.get(line) {
             Some(statement) => self.spec.equations.error(&self.source, &statement.span, message, remedy),
             None => Error::input(message, remedy),
@@ -290,7 +295,7 @@ impl Problem {
                 format!("at {} = {}", known.name.name, known.ends[end].text.text.trim_end_matches(".0"))
             })
         };
-        let pinn = "; where conditions are unknown, make them unknowns";
+        let pinn = "; where conditions are unknown, set method = \"pinn\" under [options]";
         let explain = |fault: Fault| {
             match fault {
             Fault::Missing { line, place: Place::Start, rate } => {

@@ -115,14 +115,14 @@ fn tables_that_do_not_suit_the_problem() {
 fn a_known_table_is_not_extrapolated() {
     let problem = PROBLEM.replace("v = 1", "v = { file = \"flow.csv\", of = [\"t\"] }");
     let folder = Folder::with(&[("problem.toml", &problem), ("data.csv", DATA), ("flow.csv", "t,v\n0,1\n0.6,1\n")]);
-    folder.run(&["solve", "problem.toml"]).refused(&["`outside`"]);
+    folder.run(&["solve", "problem.toml"]).refused(&["from 0 to 0.6", "outside = "]);
     folder.solve(&["--set", "define.v.outside=hold"]);
 }
 
 #[test]
 fn overrides_that_lead_nowhere() {
     solve(PROBLEM, DATA, &["--set", "decay"]).refused(&["KEY=VALUE"]);
-    solve(PROBLEM, DATA, &["--set", "data.1.file=other.csv"]).refused(&["count from 0"]);
+    solve(PROBLEM, DATA, &["--set", "data.3.file=other.csv"]).refused(&["count from 0"]);
     solve(PROBLEM, DATA, &["--set", "unknown.decay.gues=2"]).refused(&["--set", "did you mean `guess`"]);
     solve(PROBLEM, DATA, &["--set", "unknown.decay.fixed=true"]).refused(&["nothing is unknown", "simulate"]);
 }

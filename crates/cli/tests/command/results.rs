@@ -23,12 +23,14 @@ fn a_result_replaces_an_earlier_result_and_nothing_else() {
 
     folder.run(&["solve", "problem.toml", "--set", "define.source=typo"]).refused(&["`typo`"]);
     folder.write("thesis/chapter.txt", "mine");
-    folder.write("problem.result/notes.txt", "mine");
-    for destination in ["thesis", "thesis/chapter.txt", ".", "problem.result"] {
+    for destination in ["thesis", "thesis/chapter.txt", "."] {
         folder.run(&["solve", "problem.toml", "-o", destination]).refused(&["left alone"]);
     }
-    assert_eq!([folder.read("thesis/chapter.txt"), folder.read("problem.result/notes.txt")], ["mine", "mine"]);
     assert_eq!(folder.read("problem.result/result.json"), saved);
+
+    folder.write("problem.result/notes.txt", "mine");
+    folder.solve(&[]);
+    assert_eq!([folder.read("thesis/chapter.txt"), folder.read("problem.result/notes.txt")], ["mine", "mine"]);
 }
 
 #[test]

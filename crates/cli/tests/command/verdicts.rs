@@ -70,7 +70,8 @@ fn a_reading_below_a_limit_is_not_taken_for_the_limit() {
 
 #[test]
 fn unknowns_that_act_together_are_not_determined_but_their_product_is() {
-    let result = fit("c*exp(-a*b*t)", "a = 1\nb = 2\nc = 1", "", &readings(|t| 2.0 * (-0.5 * t).exp()));
+    let unknowns = "a = { guess = 1, range = [0, inf] }\nb = 2\nc = 1";
+    let result = fit("c*exp(-a*b*t)", unknowns, "", &readings(|t| 2.0 * (-0.5 * t).exp()));
     for name in ["a", "b"] {
         assert_eq!(result["unknowns"][name]["determined"], false);
         assert_eq!(result["unknowns"][name]["sd"], Value::Null);

@@ -1,7 +1,7 @@
 //! Batched evaluation against the scalar definitions, at sizes that leave lanes spare.
 
 use crate::{agree, evaluate, leaves};
-use formula::{Binary, Unary};
+use backsolve_formula::{Binary, Unary};
 
 /// The batched exp and ln are good to a few units in the last place.
 const ROUNDING: f64 = 4.0 * f64::EPSILON;

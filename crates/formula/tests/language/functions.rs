@@ -1,7 +1,7 @@
 //! Every function's value against SciPy's, and its derivatives against central differences.
 
 use crate::{agree, evaluate, leaves};
-use formula::{Binary, Graph, Id, Symbol, Unary};
+use backsolve_formula::{Binary, Graph, Id, Symbol, Unary};
 
 /// Arguments on both sides of each change of method, with the values of NumPy and SciPy.
 const KNOWN: &[(&str, &[(f64, f64)])] = &[

@@ -1,6 +1,6 @@
 //! How text is grouped, and what is refused.
 
-use formula::syntax::{self, Expr, Holds, Kind, MOST_NESTING};
+use backsolve_formula::syntax::{self, Expr, Holds, Kind, MOST_NESTING};
 
 /// A formula with every grouping in brackets.
 fn show(expr: &Expr) -> String {

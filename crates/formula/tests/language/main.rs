@@ -4,7 +4,7 @@ mod batches;
 mod functions;
 mod grammar;
 
-use formula::{Graph, Id, Input, Program, Symbol};
+use backsolve_formula::{Graph, Id, Input, Program, Symbol};
 
 /// A graph with two leaves.
 fn leaves() -> (Graph, Id, Id) {

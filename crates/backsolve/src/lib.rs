@@ -27,6 +27,7 @@ mod error;
 pub mod examples;
 pub mod fit;
 mod forward;
+mod pinn;
 mod predict;
 mod problem;
 mod solution;

@@ -54,6 +54,9 @@ impl Problem {
         covariance: Option<&Covariance>,
         accuracy: Accuracy,
     ) -> Result<(Vec<Predicted>, Option<String>), Error> {
+        if let Some(network) = &self.network {
+            return Ok((network.predict(self, queries, x, covariance)?, None));
+        }
         let forward = Forward::new(self, queries)?;
         let split = |evaluation: &Evaluation| {
             let sd = |row: usize| {

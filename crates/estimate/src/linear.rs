@@ -22,6 +22,16 @@ pub struct Linearised {
 }
 
 impl Linearised {
+    /// The rows of several, one after another.
+    pub fn stacked<'a>(parts: impl IntoIterator<Item = &'a Linearised>) -> Linearised {
+        let mut all = Linearised::default();
+        for part in parts {
+            all.residuals.extend(&part.residuals);
+            all.jacobian.extend(&part.jacobian);
+        }
+        all
+    }
+
     /// The number of unknowns.
     pub fn unknowns(&self) -> usize {
         self.jacobian.len() / self.residuals.len().max(1)

@@ -82,6 +82,11 @@ impl Jet {
         self.channels.iter().position(|channel| *channel == axes)
     }
 
+    /// The axes of a channel's derivative.
+    pub fn axes(&self, channel: usize) -> &[usize] {
+        &self.channels[channel]
+    }
+
     /// The highest order among the channels.
     pub fn order(&self) -> usize {
         self.channels.last().map_or(0, Vec::len)

@@ -1,11 +1,15 @@
 //! The solver route: search on a coarse discretisation, refine, and account for the uncertainty.
 
+mod contribution;
 mod errors;
 mod estimates;
+mod evidence;
 mod objective;
 pub(crate) mod readings;
 mod refine;
 mod verdict;
+
+pub(crate) use evidence::{Evidence, conclude_from};
 
 use crate::Progress;
 use crate::error::{Error, ErrorKind, Errors};
@@ -34,15 +38,18 @@ impl Problem {
 
     /// Finds the unknowns, and tells `progress` of each stage.
     pub fn solve_with(&self, progress: Progress) -> Result<Solution, Error> {
+        if self.asks_for_network() {
+            return self.solve_by_network(None, progress);
+        }
         let started = std::time::Instant::now();
         let readings = Readings::new(self);
-        let forward = self.fitted_forward(&readings)?;
-        let unknowns: Vec<Unknown> = self
-            .scope
-            .parameters
-            .iter()
-            .map(|own| Unknown { guess: own.guess, range: own.range, searched: true })
-            .collect();
+        let forward = match self.fitted_forward(&readings) {
+            Err(_) if let Some(reason) = self.reason_for_network() => {
+                return self.solve_by_network(Some(reason), progress);
+            }
+            outcome => outcome?,
+        };
+        let unknowns = self.unknowns();
         let tolerance = SEARCH_TOLERANCES[usize::from(!forward.has_fields())];
         let mut objective = Objective::new(&readings, &forward, tolerance);
         // Other starts may succeed where the solver fails at the guess, but a wrong formula is wrong everywhere.
@@ -72,13 +79,20 @@ impl Problem {
         let bars = errors::error_bars(&refined, &unknowns);
         let estimates = estimates::estimates(&refined, &bars, &unknowns, self.spec.options.uncertainty, progress);
         let mut solution = verdict::conclude(&refined, bars, estimates, &rivals, outcome.starts)?;
+        solution
+            .summary
+            .notes
+            .extend(contribution::of_sensors(&refined, &unknowns).into_iter().chain(contribution::of_unrelated(self)));
         solution.summary.seconds = started.elapsed().as_secs_f64();
         Ok(solution)
     }
 
-    /// The forward map to the fitted readings, once it is clear that there is something to fit.
-    fn fitted_forward(&self, readings: &Readings) -> Result<Forward, Error> {
-        let mut errors = Errors::default();
+    pub(crate) fn unknowns(&self) -> Vec<Unknown> {
+        self.scope.parameters.iter().map(|own| Unknown { guess: own.guess, range: own.range, searched: true }).collect()
+    }
+
+    /// Adds an error unless there is something to find, and something to find it from.
+    pub(crate) fn check_fittable(&self, readings: &Readings, errors: &mut Errors) {
         if self.scope.parameters.is_empty() {
             errors.add(Error::input(
                 "nothing is unknown",
@@ -89,6 +103,12 @@ impl Problem {
             errors.add(Error::input("there are no readings to fit", "name a table under [[data]]"));
         }
         self.idle_unknowns().into_iter().for_each(|error| errors.add(error));
+    }
+
+    /// The forward map to the fitted readings, once it is clear that there is something to fit.
+    fn fitted_forward(&self, readings: &Readings) -> Result<Forward, Error> {
+        let mut errors = Errors::default();
+        self.check_fittable(readings, &mut errors);
         let queries: Vec<Query> = readings
             .groups
             .iter()

@@ -38,6 +38,16 @@ pub fn compared(series: &Series, value: f64, reading: f64) -> [f64; 2] {
     }
 }
 
+/// The residual of one reading in units of its error, and the residual's slope in the model's value.
+pub fn misfit(series: &Series, row: usize, value: f64, sigma: f64) -> [f64; 2] {
+    let reading = series.values[row];
+    let [value, slope] = compared(series, value, reading);
+    let excess = (value - if series.log { reading.ln() } else { reading }) / sigma;
+    let side = f64::from(series.censoring[row]);
+    let [residual, outer] = if side == 0.0 { [excess, 1.0] } else { censored_residual(-side * excess) };
+    [residual, outer * slope / sigma * if side == 0.0 { 1.0 } else { -side }]
+}
+
 /// The readings of a series as they are compared.
 pub fn targets(series: &Series) -> impl Iterator<Item = f64> + Clone {
     series.values.iter().map(|&value| if series.log { value.ln() } else { value })
@@ -100,15 +110,21 @@ impl<'a> Readings<'a> {
         let mut residuals = Vec::with_capacity(self.rows + self.priors.len());
         let mut jacobian = Vec::with_capacity(residuals.capacity() * width);
         for Group { series, rows, .. } in &self.groups {
-            for (k, (row, target)) in rows.clone().zip(targets(series)).enumerate() {
-                let [value, slope] = compared(series, evaluation.values[row], series.values[k]);
-                let (excess, side) = ((value - target) / sigmas[row], f64::from(series.censoring[k]));
-                let [residual, outer] = if side == 0.0 { [excess, 1.0] } else { censored_residual(-side * excess) };
-                let factor = outer * slope / sigmas[row] * if side == 0.0 { 1.0 } else { -side };
+            for (k, row) in rows.clone().enumerate() {
+                let [residual, factor] = misfit(series, k, evaluation.values[row], sigmas[row]);
                 residuals.push(residual);
                 jacobian.extend(evaluation.jacobian[row * width..][..width].iter().map(|entry| entry * factor));
             }
         }
+        let priors = self.priors(x);
+        residuals.extend(priors.residuals);
+        jacobian.extend(priors.jacobian.into_iter().filter(|_| width > 0));
+        Linearised { residuals, jacobian }
+    }
+
+    /// The rows of the priors.
+    pub fn priors(&self, x: &[f64]) -> Linearised {
+        let (width, Linearised { mut residuals, mut jacobian }) = (x.len(), Linearised::default());
         for &(index, prior) in &self.priors {
             let [residual, slope] = match prior {
                 Prior::Normal { mean, sd } => [(x[index] - mean) / sd, 1.0 / sd],

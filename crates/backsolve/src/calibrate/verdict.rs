@@ -36,8 +36,12 @@ pub fn conclude(
         starts,
         ..Summary::converged("solver")
     };
-    let mut fitted =
-        Fitted { values: x.clone(), covariance: has_errors.then(|| bars.quoted.clone()), series: Vec::new() };
+    let mut fitted = Fitted {
+        values: x.clone(),
+        covariance: has_errors.then(|| bars.quoted.clone()),
+        series: Vec::new(),
+        network: None,
+    };
 
     let mut groups = objective.readings.groups.iter().zip(&bars.findings).zip(&refined.fine.levels);
     let mut others = problem.unfitted_values(x)?.into_iter();

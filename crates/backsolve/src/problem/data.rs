@@ -52,6 +52,8 @@ pub struct Series {
     pub sigma: Sigma,
     pub log: bool,
     pub role: Role,
+    /// Higher is better.
+    pub fidelity: i64,
 }
 
 impl Problem {
@@ -279,6 +281,7 @@ impl Problem {
             sigma,
             log: data.log,
             role: Role::Fit,
+            fidelity: data.fidelity,
         };
         Ok((!rows.is_empty()).then_some(series))
     }

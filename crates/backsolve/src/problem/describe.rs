@@ -105,7 +105,11 @@ impl Problem {
 
     /// Checks all that can be checked short of a fit, and says what was understood.
     pub fn check(&self) -> Result<String, Error> {
-        let experiments = if self.scope.parameters.is_empty() || self.series.is_empty() {
+        let reason = self.reason_for_network();
+        let by_network = self.asks_for_network() || reason.is_some();
+        let experiments = if by_network {
+            self.rehearse_network(&crate::calibrate::readings::Readings::new(self))?.settings.rows
+        } else if self.scope.parameters.is_empty() || self.series.is_empty() {
             (!self.spec.states.is_empty())
                 .then(|| self.compile(&mut self.scope.graph.clone(), &mut []))
                 .transpose()
@@ -121,6 +125,8 @@ impl Problem {
             (true, true, _) => "Formulas, fitted directly",
             (true, _, true) => "Ordinary differential and algebraic equations",
             (true, _, false) => "Algebraic equations",
+            (false, _, true) if self.scope.spaces().len() > 1 => "Equations in space and time",
+            (false, _, false) if self.scope.spaces().len() > 1 => "Steady equations in space",
             (false, _, true) => "Equations in one dimension of space and in time",
             (false, _, false) => "Steady equations in one dimension of space",
         };
@@ -128,6 +134,8 @@ impl Problem {
             "{kind}{}.\n",
             if experiments > 1 { format!(", in {experiments} experiments") } else { String::new() }
         )];
+        let because = reason.map_or(String::new(), |reason| format!(", because {reason}"));
+        sections.extend(by_network.then(|| format!("The states will be a physics-informed network{because}.\n")));
         let mut add = |headings: &[&str], rows: Vec<Vec<String>>| {
             sections.extend((!rows.is_empty()).then(|| columns(headings, &rows)))
         };

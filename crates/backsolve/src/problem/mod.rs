@@ -11,6 +11,7 @@ mod scope;
 mod source;
 mod spec;
 mod statements;
+mod training;
 mod vectors;
 
 pub(crate) use columns::{Labels, Sheet};
@@ -20,6 +21,7 @@ pub(crate) use points::{BATCH, Points};
 pub(crate) use scope::Parameter;
 pub use source::Source;
 pub(crate) use spec::{Prior, Uncertainty};
+pub(crate) use training::Method;
 
 use crate::error::{Error, Errors};
 use formula::syntax::{Expr, Kind, Statement};
@@ -48,6 +50,8 @@ pub struct Problem {
     pub(crate) ranges: Vec<(Axis, [f64; 2])>,
     /// The inputs that the equations read. Each distinct setting of them is one experiment.
     pub(crate) model_inputs: Vec<Symbol>,
+    /// The trained network that gives the states, in a solution of the pinn route.
+    pub(crate) network: Option<std::sync::Arc<crate::pinn::Surrogate>>,
     pub(crate) series: Vec<Series>,
     /// For each table under [[data]], the headings that it leaves unused.
     unused: Vec<(String, Vec<String>)>,
@@ -110,6 +114,7 @@ impl Problem {
             scope,
             statements,
             quantities,
+            network: None,
             ranges,
             model_inputs: Vec::new(),
             series: Vec::new(),

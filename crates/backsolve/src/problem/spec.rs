@@ -3,6 +3,7 @@
 use super::Source;
 use super::entry::{Entry, Formula, Origin, Text};
 use super::lookup::{Interpolation, Outside};
+use super::training::Training;
 use crate::error::{Error, Errors};
 use formula::syntax::{Expr, Kind};
 use toml::Value;
@@ -94,6 +95,7 @@ pub struct Options {
     pub cells: Option<usize>,
     pub order: Option<usize>,
     pub first_guess: Vec<(Name, Formula)>,
+    pub training: Training,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -383,8 +385,8 @@ fn options(entry: &Entry) -> Result<Options, Error> {
         ("profile", Uncertainty::Profile),
         ("none", Uncertainty::None),
     ];
-    entry.allow(&["method", "uncertainty", "seed", "starts", "cells", "order", "first_guess"])?;
-    entry.optional("method", |method| method.choice(&[("auto", ()), ("solver", ())]))?;
+    entry
+        .allow(&[&["uncertainty", "seed", "starts", "cells", "order", "first_guess"], &Training::KEYS[..]].concat())?;
     let first_guess = entry.optional("first_guess", |states| {
         states.entries()?.iter().map(|state| Ok((key(state), state.formula()?))).collect()
     })?;
@@ -395,5 +397,6 @@ fn options(entry: &Entry) -> Result<Options, Error> {
         cells: entry.optional("cells", |cells| cells.whole(1, 100_000))?,
         order: entry.optional("order", |order| order.whole(1, pde::Resolution::HIGHEST_DEGREE))?,
         first_guess: first_guess.unwrap_or_default(),
+        training: Training::read(entry)?,
     })
 }

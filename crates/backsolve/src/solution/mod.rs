@@ -18,6 +18,8 @@ pub(crate) struct Fitted {
     pub covariance: Option<Covariance>,
     /// The model at the readings of each series.
     pub series: Vec<Vec<f64>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<std::sync::Arc<::pinn::Trained>>,
 }
 
 /// The content of `model.json`.
@@ -75,7 +77,12 @@ impl Solution {
         let Saved { source, fitted } =
             serde_json::from_slice(&opened.read("model.json")?).map_err(|error| damaged(&error))?;
         let summary = serde_json::from_slice(&opened.read("result.json")?).map_err(|error| damaged(&error))?;
-        let problem = Problem::new(source)?;
+        let mut problem = Problem::new(source)?;
+        if let Some(network) = &fitted.network {
+            problem = problem
+                .with_network(network.clone())
+                .ok_or_else(|| damaged(&"its network does not match its problem"))?;
+        }
         let rows = problem.series.iter().map(|series| series.values.len());
         if fitted.values.len() != problem.scope.parameters.len() || !rows.eq(fitted.series.iter().map(Vec::len)) {
             return Err(damaged(&"its estimates do not match its problem"));

@@ -64,6 +64,7 @@ impl Solution {
             });
             page.table(&headings, &rows.collect::<Vec<_>>());
         }
+        self.report_network(&mut page);
         page.heading("Problem");
         page.code(source.text.trim());
         page.paragraph(&format!("To repeat the run with backsolve {}:", env!("CARGO_PKG_VERSION")));

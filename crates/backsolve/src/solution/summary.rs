@@ -1,7 +1,9 @@
 //! The content of `result.json`, and its short form for a person.
 
+pub use crate::pinn::{Network, Relation};
 pub use crate::problem::Role;
 use indexmap::IndexMap;
+pub use pinn::{Link, Round};
 use report::{printable, significant, with_error};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -130,6 +132,9 @@ pub struct Summary {
     pub statistics: Statistics,
     /// The mesh and the steps, if anything was solved numerically.
     pub discretisation: Option<Discretisation>,
+    /// The network that gives the states, on the pinn route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
     /// How many starts the search made.
     pub starts: usize,
     /// Other minima that fit about as well.
@@ -196,6 +201,7 @@ impl Summary {
         let row = |fit: &TableFit| {
             let sigma = match (fit.role, fit.sigma.map(|sigma| significant(sigma, 3)), fit.sigma_stated) {
                 (Role::Validate, ..) => "(validation, not fitted)".into(),
+                (Role::LowFidelity, ..) if self.network.is_some() => "(low fidelity)".into(),
                 (Role::LowFidelity, ..) => "(low fidelity, not fitted)".into(),
                 (_, Some(sigma), stated) => format!("{sigma} ({})", if stated { "stated" } else { "estimated" }),
                 (_, None, stated) => if stated { "stated" } else { "unknown" }.into(),

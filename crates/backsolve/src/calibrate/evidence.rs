@@ -1,0 +1,54 @@
+//! Error bars and verdicts for a fit that another route has made, from its residuals and their derivatives.
+
+use super::objective::Objective;
+use super::readings::Readings;
+use super::refine::{Refined, Weighted};
+use super::{contribution, errors, estimates, verdict};
+use crate::Progress;
+use crate::error::Error;
+use crate::forward::Forward;
+use crate::problem::Uncertainty;
+use crate::solution::Solution;
+use estimate::levenberg_marquardt::Stop;
+use estimate::linear::Linearised;
+use estimate::local::{Minimum, Residuals};
+use estimate::noise::Level;
+
+pub struct Evidence {
+    pub x: Vec<f64>,
+    /// The rows of the readings, then of the priors, then of whatever else bears on the unknowns.
+    pub linearised: Linearised,
+    /// The model's value for each reading, and the error that the reading is weighed by.
+    pub values: Vec<f64>,
+    pub sigmas: Vec<f64>,
+    /// The estimated error of each group.
+    pub levels: Vec<Option<Level>>,
+    /// The numerical error of each unknown.
+    pub shifts: Vec<f64>,
+    /// The share of the readings' spread by which the model's numerical error may move them.
+    pub accuracy: f64,
+    pub starts: usize,
+}
+
+pub fn conclude_from(readings: &Readings, evidence: Evidence, progress: Progress) -> Result<Solution, Error> {
+    let Evidence { x, linearised, values, sigmas, levels, shifts, accuracy, starts } = evidence;
+    let problem = readings.problem;
+    let (forward, unknowns) = (Forward::new(problem, &[])?, problem.unknowns());
+    let mut objective = Objective::new(readings, &forward, 0.0);
+    objective.set_sigmas(sigmas);
+    let minimum = Minimum { x, sum: linearised.sum_of_squares(), linearised, stop: Stop::Converged, iterations: 0 };
+    let numerical_sum = (accuracy * objective.signal()).powi(2);
+    let (coarse, fine) = (minimum.clone(), Weighted { minimum, levels });
+    let refined = Refined { objective, coarse, fine, values, shifts, excess: 0.0, numerical_sum };
+    let bars = errors::error_bars(&refined, &unknowns);
+    // A profile would need the model away from the fit.
+    let wanted = problem.spec.options.uncertainty;
+    let method = if wanted == Uncertainty::None { wanted } else { Uncertainty::Laplace };
+    let estimates = estimates::estimates(&refined, &bars, &unknowns, method, progress);
+    let mut solution = verdict::conclude(&refined, bars, estimates, &[], starts)?;
+    solution.summary.notes.extend(contribution::of_sensors(&refined, &unknowns));
+    if ![Uncertainty::Auto, method].contains(&wanted) {
+        solution.summary.warnings.push("On this route the intervals are those of `uncertainty = \"laplace\"`.".into());
+    }
+    Ok(solution)
+}

@@ -1,0 +1,323 @@
+//! The course of training: rounds until the estimates settle and the equations hold at fresh points, with a wider
+//! network and more points whenever progress slows before that.
+
+use crate::fidelity::Link;
+use crate::posterior::Posterior;
+use crate::round::{Findings, MOST_FOR_MATRIX, Plan, Round, Trainer};
+use crate::system::Region;
+use crate::task::Task;
+use crate::trained::Trained;
+use crate::weighing::STRENGTHS;
+use estimate::covariance::Covariance;
+use estimate::linear::Linearised;
+use estimate::local::sizes;
+use estimate::noise::Level;
+
+const STEPS_IN_ROUND: usize = 12;
+const MOST_ROUNDS: usize = 100;
+/// The estimates have settled when a round moves each by less than this share of its size, or of its sd.
+const SHARE_OF_VALUE: f64 = 4e-5;
+const SHARE_OF_SD: f64 = 0.1;
+/// The residual at fresh points that training aims at, unless this share of the readings' error is more.
+const AIM: f64 = 3e-4;
+const SHARE_OF_NOISE: f64 = 0.2;
+/// With a larger residual than this, the equations are not satisfied and there is no result.
+const SATISFIED: f64 = 1e-2;
+/// A round that lowers the loss by less than this factor calls for a wider network.
+const SLOW: f64 = 2.0;
+/// Multiplications after which a result that will do is returned, and after which one that will not is given up.
+const BUDGETS: [f64; 2] = [1.3e11, 5e11];
+/// A link to a lower level is believed if it leaves the better readings a smaller share of their spread than this.
+const BELIEVED: f64 = 0.05;
+
+/// Why training gave no result.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    /// This line has no finite value at some point.
+    NotFinite(usize),
+    /// Nor has this table's formula.
+    Readings(usize),
+    /// The network does not satisfy the equations.
+    Unsatisfied {
+        /// The line that it meets worst.
+        line: usize,
+        /// How far it came.
+        last: Round,
+    },
+}
+
+/// A trained network, with the evidence for its numbers.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// The network.
+    pub trained: Trained,
+    /// The unknown numbers.
+    pub numbers: Vec<f64>,
+    /// For each table that informs them, its weighted residuals with their derivatives in the numbers.
+    pub evidence: Vec<Option<Linearised>>,
+    /// The errors that those are weighed by.
+    pub sigmas: Vec<Vec<f64>>,
+    /// The estimate of each table's error, where it is not stated.
+    pub levels: Vec<Option<Level>>,
+    /// How far each number may be off through training and through the link, apart from the readings' errors.
+    pub errors: Vec<f64>,
+    /// Whether training reached its aim, and not its budget.
+    pub settled: bool,
+    /// The link to the level below.
+    pub link: Link,
+    /// By how much, as a share of their spread, the best readings miss the fit.
+    pub disagreement: f64,
+    /// The course of training.
+    pub rounds: Vec<Round>,
+    /// How many attempts there were.
+    pub attempts: usize,
+}
+
+/// The hidden layers that a network starts with.
+pub(crate) fn first_widths(trainer: &Trainer) -> Vec<usize> {
+    let system = &trainer.ansatz.system;
+    let dimensions = system.coordinates.len() + usize::from(system.settings.rows > 1);
+    let extra = 2 * (system.states.len() - 1).min(5);
+    let chosen = if dimensions <= 1 { vec![10 + extra; 2] } else { vec![5 + 2 * dimensions + extra; 3] };
+    trainer.task.settings.widths.clone().unwrap_or(chosen)
+}
+
+pub(crate) fn widened(widths: &[usize]) -> Vec<usize> {
+    widths.iter().map(|width| (width * 13).div_ceil(10)).collect()
+}
+
+/// Finds the unknown numbers and the states. `progress` hears of every round.
+pub fn train(task: &Task, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure> {
+    let (mut best, mut work) = (None::<Result<Outcome, Failure>>, 0.0);
+    let starts = task.settings.starts.unwrap_or(3);
+    for attempt in 0..starts {
+        let mut trainer = Trainer::new(task, attempt);
+        trainer.fit_lower_levels();
+        let outcome = try_links(&mut trainer, progress).map(|outcome| Outcome { attempts: attempt + 1, ..outcome });
+        work += trainer.work;
+        let fault = |outcome: &Result<Outcome, Failure>| match outcome {
+            Ok(Outcome { rounds, .. }) => rounds.last().map_or(f64::INFINITY, |last| last.misfit.hypot(last.fresh)),
+            Err(Failure::Unsatisfied { last, .. }) => 1e6 * (1.0 + last.fresh),
+            Err(_) => f64::INFINITY,
+        };
+        // A poor fit may be a false minimum, and is worth another start while that is cheap.
+        let budget = BUDGETS[usize::from(outcome.is_err())];
+        let is_done = fault(&outcome) < 2.0 * BELIEVED || work > 0.5 * budget;
+        best = Some(match best {
+            Some(earlier) if fault(&earlier) <= fault(&outcome) => {
+                earlier.map(|own| Outcome { attempts: attempt + 1, ..own })
+            }
+            _ => outcome,
+        });
+        if is_done && task.settings.starts.is_none() {
+            break;
+        }
+    }
+    best.unwrap_or(Err(Failure::NotFinite(0)))
+}
+
+/// Trains with the simplest link to the level below that the best readings confirm.
+fn try_links(trainer: &mut Trainer, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure> {
+    if trainer.task.top() > 0 && trainer.task.system.gap().is_some() {
+        let (mut joint, mut believed) = (trainer.clone(), None::<Outcome>);
+        for link in [Link::Linear, Link::Curved] {
+            joint.set_link(link);
+            let Ok(outcome) = Course::run(&mut joint, progress) else { continue };
+            let fault =
+                |outcome: &Outcome| outcome.disagreement.hypot(outcome.rounds.last().map_or(0.0, |last| last.fresh));
+            if outcome.disagreement < BELIEVED
+                && believed.as_ref().is_none_or(|simpler| fault(&outcome) < 0.5 * fault(simpler))
+            {
+                believed = Some(outcome);
+            }
+            if believed.as_ref().is_some_and(|outcome| fault(outcome) < 0.1 * SATISFIED) {
+                break;
+            }
+        }
+        trainer.work = joint.work;
+        if let Some(outcome) = believed {
+            return Ok(outcome);
+        }
+    }
+    trainer.set_link(Link::Free);
+    Course::run(trainer, progress)
+}
+
+/// The rounds of one attempt.
+struct Course<'a, 'b> {
+    trainer: &'b mut Trainer<'a>,
+    widths: Vec<usize>,
+    /// The work and the rounds that came before.
+    spent: f64,
+    first: usize,
+    /// How many rounds in a row have left the estimates where they were.
+    calm: usize,
+}
+
+impl<'a, 'b> Course<'a, 'b> {
+    fn run(trainer: &'b mut Trainer<'a>, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure> {
+        let widths = trainer.ansatz.shape.widths_at(trainer.shaping_level());
+        let (spent, first, settings) = (trainer.work, trainer.rounds.len(), &trainer.task.settings);
+        let mut course = Course { trainer, widths, spent, first, calm: 0 };
+        course.choose_points();
+        course.trainer.weighing.strength = settings.weight.unwrap_or(STRENGTHS[0]);
+        // The numbers wait until the network resembles the readings, and the equations come in gently.
+        let mut settled = false;
+        for round in 0..MOST_ROUNDS {
+            let taken = course.trainer.rounds.last().map_or(0, |last| last.steps);
+            let steps =
+                settings.iterations.map_or(STEPS_IN_ROUND, |most| most.saturating_sub(taken).min(STEPS_IN_ROUND));
+            if steps == 0 || course.is_over_budget() {
+                break;
+            }
+            let gentleness = [0.1, 0.3].get(round).copied().unwrap_or(1.0);
+            let plan = Plan { steps, strength: gentleness * course.trainer.weighing.strength, numbers: round > 0 };
+            let findings = course.trainer.round(plan)?;
+            course.trainer.rounds.last().into_iter().for_each(progress);
+            settled = round >= 2 && course.adapt(findings);
+            if settled {
+                break;
+            }
+        }
+        course.conclude(settled)
+    }
+
+    fn last(&self) -> Round {
+        self.trainer.rounds.last().cloned().unwrap_or_default()
+    }
+
+    fn is_over_budget(&self) -> bool {
+        let settings = &self.trainer.task.settings;
+        // Whoever sets a size or an optimiser has asked for its cost.
+        let allowance =
+            if settings.widths.is_some() || settings.points.is_some() || settings.optimiser != Default::default() {
+                4.0
+            } else {
+                1.0
+            };
+        let budget = allowance * BUDGETS[usize::from(self.last().fresh > 0.5 * SATISFIED)];
+        settings.iterations.is_none()
+            && self.trainer.work - self.spent > budget
+            && self.trainer.rounds.len() > self.first + 3
+    }
+
+    /// Enough points to give the equations several residuals for each weight.
+    fn choose_points(&mut self) {
+        let Trainer { task, ansatz, .. } = &*self.trainer;
+        let equations = ansatz.system.residuals(Region::Interior).len().max(1);
+        let weights = self.trainer.freedom().weights.len().min(MOST_FOR_MATRIX);
+        let wanted = (2 * weights / equations).max(64 * ansatz.system.settings.rows).max(192);
+        self.trainer.points = task.settings.points.unwrap_or(wanted.max(self.trainer.points).next_multiple_of(32));
+    }
+
+    /// The sd of each number, and the size against which its changes are judged.
+    fn precision(&self, posterior: &Posterior) -> (Vec<Option<f64>>, Vec<f64>) {
+        let Trainer { task, point, weighing, .. } = &*self.trainer;
+        let all = Linearised::stacked(posterior.tables.iter().chain([&(task.priors)(&point.numbers)]));
+        let (triangle, signal) = (all.triangle(), weighing.signal(task, &self.trainer.tables()));
+        let mut sizes = sizes(&point.numbers, &triangle.lengths(), signal);
+        sizes.iter_mut().zip(&task.unknowns).filter(|own| !own.1.searched).for_each(|own| *own.0 = own.0.max(1.0));
+        (Covariance::new(&triangle, &sizes, signal).sds(), sizes)
+    }
+
+    /// Prepares the next round, or returns true if none is needed.
+    fn adapt(&mut self, findings: Findings) -> bool {
+        let (task, tables, last) = (self.trainer.task, self.trainer.tables(), self.last());
+        let earlier = self.trainer.rounds[self.trainer.rounds.len() - 2].clone();
+        let Some((_, posterior)) = &findings.posterior else { return false };
+        let (sds, sizes) = self.precision(posterior);
+        let weighing = &mut self.trainer.weighing;
+        let before = weighing.signal(task, &tables);
+        weighing.reweigh(task, &tables, &posterior.agreements);
+        let rescaling = before / weighing.signal(task, &tables);
+        let has_errors =
+            tables.iter().all(|&table| task.readings[table].sigmas.is_some() || weighing.levels[table].is_some());
+        // While the misfit still falls, it is the network's and not the readings'.
+        let is_noise = has_errors
+            && (tables.iter().all(|&k| task.readings[k].sigmas.is_some()) || last.misfit > 0.85 * earlier.misfit);
+        let noise = if is_noise {
+            tables.iter().map(|&k| weighing.relative_error(task, k)).fold(f64::INFINITY, f64::min)
+        } else {
+            0.0
+        };
+        if task.settings.weight.is_none() {
+            weighing.stiffen(task, &tables, &posterior.agreements, last.residual);
+        }
+        let is_calm = |j: usize| {
+            let allowed =
+                |sd: f64| (SHARE_OF_VALUE * sizes[j]).max(if is_noise { SHARE_OF_SD * sd * rescaling } else { 0.0 });
+            sds[j].is_none_or(|sd| (last.numbers[j] - earlier.numbers[j]).abs() <= allowed(sd))
+        };
+        self.calm = if (0..sds.len()).all(is_calm) { self.calm + 1 } else { 0 };
+        let aim = AIM.max(SHARE_OF_NOISE * noise).min(0.3 * SATISFIED);
+        let is_firm = weighing.strength <= last.strength;
+        let needed = if last.fresh <= aim { 2 } else { 4 };
+        if self.calm >= needed && is_firm && last.fresh <= 0.3 * SATISFIED {
+            return true;
+        }
+        if last.fresh > 3.0 * last.residual && last.fresh > 0.3 * aim && task.settings.points.is_none() {
+            self.trainer.points =
+                (self.trainer.points * 5 / 4).next_multiple_of(32).min(self.trainer.points.max(8 * last.weights));
+        } else if findings.losses[0] < SLOW * findings.losses[1]
+            && (self.calm == 0 || last.fresh > aim)
+            && last.residual > 0.7 * earlier.residual
+        {
+            self.widen();
+        }
+        false
+    }
+
+    fn widen(&mut self) {
+        let wider = widened(&self.widths);
+        let weights: usize = wider.windows(2).map(|pair| pair[0] * pair[1]).sum();
+        if self.trainer.task.settings.widths.is_none() && weights < MOST_FOR_MATRIX / 2 {
+            self.trainer.resize(self.trainer.shaping_level(), Some(&wider));
+            self.widths = wider;
+            self.choose_points();
+        }
+    }
+
+    fn conclude(self, settled: bool) -> Result<Outcome, Failure> {
+        let strength = self.last().strength;
+        let findings = self.trainer.round(Plan { steps: 0, strength, numbers: true })?;
+        let (task, tables, last) = (self.trainer.task, self.trainer.tables(), self.last());
+        let Some((freedom, mut posterior)) = findings.posterior.filter(|_| last.fresh <= SATISFIED) else {
+            return Err(Failure::Unsatisfied { line: findings.worst_line, last });
+        };
+        let Trainer { ansatz, point, weighing, link, rounds, .. } = &*self.trainer;
+        let (sds, sizes) = self.precision(&posterior);
+        let is_best = |table: usize| task.readings[table].level == task.top();
+        let best = tables.iter().zip(&posterior.agreements).filter(|own| is_best(*own.0));
+        let [sum, freedom_left] = best.fold([0.0; 2], |[sum, freedom], (&table, own)| {
+            [sum + own.sum * weighing.relative_error(task, table).powi(2), freedom + own.freedom]
+        });
+        let disagreement = if freedom_left > 0.5 { (sum / freedom_left).sqrt() } else { f64::INFINITY };
+        // A lower level may depart from its link, all in the worst direction, by as much as the best readings do.
+        let lower: Vec<usize> = tables.iter().copied().filter(|&table| !is_best(table)).collect();
+        let doubt = if lower.is_empty() { 0.0 } else { disagreement * weighing.signal(task, &lower) };
+        let error = |j: usize| {
+            let recent = rounds[self.first..].iter().rev().take(4);
+            let drift = recent.map(|round| (round.numbers[j] - point.numbers[j]).abs()).fold(0.0, f64::max);
+            drift.hypot(doubt * sds[j].unwrap_or(0.0))
+        };
+        let judged =
+            |j: usize| if task.unknowns[j].searched { sizes[j].max(task.unknowns[j].guess.abs()) } else { 0.0 };
+        let floor = last.fresh * weighing.signal(task, &tables);
+        posterior.discount(&(0..sizes.len()).map(judged).collect::<Vec<_>>(), floor);
+        let mut evidence = vec![None; task.readings.len()];
+        tables.iter().zip(&posterior.tables).for_each(|(&table, own)| evidence[table] = Some(own.clone()));
+        Ok(Outcome {
+            trained: Trained::new(ansatz, &point.weights, freedom, &posterior, findings.draws),
+            numbers: point.numbers.clone(),
+            evidence,
+            sigmas: weighing.sigmas.clone(),
+            levels: weighing.levels.clone(),
+            errors: (0..sizes.len()).map(error).collect(),
+            settled,
+            link: *link,
+            disagreement,
+            rounds: rounds[self.first..].to_vec(),
+            attempts: 1,
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! The weights of the loss. Readings are weighed by their errors, so the loss is a chi-square.
+//!
+//! Each equation is divided, point by point, by its sensitivity to the states, which makes its residual comparable
+//! to a relative error of the states. One number, the strength, then sets the equations against the readings.
+
+use crate::scales::rms;
+use crate::task::Task;
+use crate::term::{At, Term};
+use estimate::noise::{self, Level, Scatter};
+
+/// Until it is estimated, an unstated error is taken as this share of the readings' spread.
+const FIRST_NOISE: f64 = 0.05;
+/// Below this share, a misfit is as likely the network's as the readings', so it does not set one table above another.
+const NUMERICAL_NOISE: f64 = 1e-3;
+/// No point weighs more than this many times the median, however little its equation depends on the states there.
+const MOST_EMPHASIS: f64 = 5.0;
+/// The strength at which training proceeds, and the most that it is raised to.
+pub(crate) const STRENGTHS: [f64; 2] = [0.3, 100.0];
+/// The equations hold the network firmly enough once readings can pull it by no more than this share of their misfit.
+const FIRM: f64 = 0.02;
+
+/// Sets each weight of a term to one over the sensitivity there, for a root mean square.
+pub(crate) fn normalise(term: &mut Term, at: &At<f64>) {
+    let weights = |sizes: Vec<[f64; 2]>| {
+        let mut sorted: Vec<f64> =
+            sizes.iter().map(|size| size[0]).filter(|&size| size > 0.0 && size.is_finite()).collect();
+        sorted.sort_by(f64::total_cmp);
+        let least = sorted.get(sorted.len() / 2).map_or(1.0, |median| median / MOST_EMPHASIS);
+        sizes.iter().map(|size| 1.0 / (size[0].max(least) * (sizes.len() as f64).sqrt())).collect()
+    };
+    term.weights = term.sizes(at).into_iter().map(weights).collect();
+}
+
+/// How one table's readings met the fit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Agreement {
+    /// The sum of their squared weighted residuals.
+    pub sum: f64,
+    /// What that would be, on average, if their errors were as weighed: Σ (1 − leverage)².
+    pub freedom: f64,
+    /// The mean leverage that they have on the weights alone.
+    pub pull: f64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Weighing {
+    /// The error of each reading of each table, as it is weighed.
+    pub sigmas: Vec<Vec<f64>>,
+    /// The estimates of those that are not stated.
+    pub levels: Vec<Option<Level>>,
+    pub strength: f64,
+}
+
+impl Weighing {
+    pub fn new(task: &Task) -> Weighing {
+        let first =
+            |own: &crate::Readings| own.sigmas.clone().unwrap_or(vec![FIRST_NOISE * own.scale; own.points.rows]);
+        let sigmas = task.readings.iter().map(first).collect();
+        Weighing { sigmas, levels: vec![None; task.readings.len()], strength: STRENGTHS[0] }
+    }
+
+    /// The length of the weighted readings of these tables.
+    pub fn signal(&self, task: &Task, tables: &[usize]) -> f64 {
+        let of = |&table: &usize| {
+            self.sigmas[table].iter().map(|sigma| (task.readings[table].scale / sigma).powi(2)).sum::<f64>()
+        };
+        tables.iter().map(of).sum::<f64>().sqrt()
+    }
+
+    /// The typical error of a table's readings, as a share of their spread.
+    pub fn relative_error(&self, task: &Task, table: usize) -> f64 {
+        1.0 / (task.readings[table].scale * rms(self.sigmas[table].iter().map(|sigma| 1.0 / sigma)))
+    }
+
+    /// Estimates the unstated errors anew.
+    pub fn reweigh(&mut self, task: &Task, tables: &[usize], agreements: &[Agreement]) {
+        let unstated: Vec<_> =
+            tables.iter().zip(agreements).filter(|own| task.readings[*own.0].sigmas.is_none()).collect();
+        let scatter = |&(&table, agreement): &(&usize, &Agreement)| Scatter {
+            sum: agreement.sum * self.sigmas[table][0].powi(2),
+            freedom: agreement.freedom,
+            scale: task.readings[table].scale,
+        };
+        let scatters: Vec<Scatter> = unstated.iter().map(scatter).collect();
+        let levels = noise::levels(&scatters).unwrap_or_default();
+        let worst = levels.iter().zip(&scatters).map(|(level, own)| level.sigma / own.scale).fold(0.0, f64::max);
+        let stated = tables.iter().filter(|&&table| task.readings[table].sigmas.is_some());
+        let least = stated.map(|&table| self.relative_error(task, table)).fold(worst, f64::max).min(NUMERICAL_NOISE);
+        for (k, &(&table, _)) in unstated.iter().enumerate() {
+            self.levels[table] =
+                levels.get(k).map(|level| Level { sigma: level.sigma.max(least * scatters[k].scale), ..*level });
+            if let Some(level) = self.levels[table] {
+                self.sigmas[table].fill(level.sigma);
+            }
+        }
+    }
+
+    /// Raises the strength while the readings can bend the network, until the equations' whole residual costs a few
+    /// units of chi-square. Beyond that the unknowns would be drawn to values that the network finds easy.
+    pub fn stiffen(&mut self, task: &Task, tables: &[usize], agreements: &[Agreement], residual: f64) {
+        let count: usize = tables.iter().map(|&table| task.readings[table].points.rows).sum();
+        let has_errors = |&table: &usize| task.readings[table].sigmas.is_some() || self.levels[table].is_some();
+        let wanted = match tables.iter().all(has_errors) {
+            true => (2.0 + (count as f64).sqrt()).sqrt() / (self.signal(task, tables) * residual),
+            false => 3.0 * STRENGTHS[0],
+        };
+        let bends = agreements.iter().any(|agreement| agreement.pull > FIRM);
+        let most = if bends { 3.0 * self.strength } else { self.strength };
+        // Small changes would only keep the estimates from settling.
+        if !(0.5..2.0).contains(&(wanted / self.strength)) && wanted.is_finite() {
+            self.strength = wanted.clamp(self.strength / 3.0, most).clamp(STRENGTHS[0], STRENGTHS[1]);
+        }
+    }
+}

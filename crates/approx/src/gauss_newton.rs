@@ -85,7 +85,9 @@ impl Linearised {
         let mut explained = Mat::zeros(self.jacobian.nrows(), queries.nrows());
         add_product(explained.as_mut(), 1.0, self.jacobian(), columns.as_ref());
         damped.factor.whiten(explained.as_mut());
-        (0..queries.nrows()).map(|i| (squares(&columns, i) - squares(&explained, i)).max(0.0)).collect()
+        (0..queries.nrows())
+            .map(|i| (squares(&columns, i) - squares(&explained, i)).clamp(0.0, f64::INFINITY))
+            .collect()
     }
 
     /// The residual that each row would have if it were left out of a linear fit that leaves these `residuals`.

@@ -148,7 +148,15 @@ impl Map {
         Self { floor: None, offset, scale }
     }
 
-    /// The same through logarithms, for positive values.
+    /// The same for a level that stands on the values `below`. Very few values may be close by chance, and then the
+    /// spread below says more about the function's, unless the units differ.
+    pub fn of_target(values: &[f64], below: &[f64]) -> Self {
+        let own = Self::standardising(values);
+        let borrowed = if values.len() <= 3 { spread(below).min(10.0 * own.scale) } else { 0.0 };
+        Self { scale: own.scale.max(borrowed), ..own }
+    }
+
+    /// Standardises the logarithms of positive values.
     pub fn standardising_logarithms(values: &[f64]) -> Option<Self> {
         let least = extent(values)[0];
         let logarithms: Vec<f64> = values.iter().map(|v| v.ln()).collect();

@@ -90,7 +90,7 @@ impl Surrogate {
         let runs = in_runs(points, |points| {
             let site = self.site(points);
             let variance = self.covariance(Pairs::Same(site.mean.len()), &site, &site);
-            let sd: Vec<f64> = variance[..site.mean.len()].iter().map(|v| v.max(0.0).sqrt()).collect();
+            let sd: Vec<f64> = variance[..site.mean.len()].iter().map(|v| v.clamp(0.0, f64::INFINITY).sqrt()).collect();
             (site.mean, sd)
         });
         let (mean, sd): (Vec<_>, Vec<_>) = runs.into_iter().unzip();

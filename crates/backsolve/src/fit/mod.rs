@@ -136,7 +136,7 @@ fn fit_target(target: &Target, settings: &Settings) -> Result<(Model, Vec<Accoun
             let stated = &target.levels[target.levels.len() - 1].sd;
             let variance =
                 stated.iter().map(|sd| sd * sd / stated.len() as f64).sum::<f64>() + account.top().noise.powi(2);
-            (Model::Numbers(model, variance.sqrt()), vec![account])
+            (Model::Numbers(Box::new(model), variance.sqrt()), vec![account])
         }),
         count => fusion::classify(&target.levels, count, settings)
             .map(|(model, accounts)| (Model::Labels(target.classes.clone(), model), accounts)),

@@ -12,7 +12,7 @@ use crate::{Column, Error, Forecast, Prediction, Table};
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Model {
     /// With the sd of the noise of an accurate reading.
-    Numbers(Regressor, f64),
+    Numbers(Box<Regressor>, f64),
     Labels(Vec<String>, Classifier),
 }
 

@@ -125,7 +125,9 @@ pub(crate) fn fit(
     seed: u64,
 ) -> Result<(Ensemble, Vec<Level>), Error> {
     let frame: Vec<Map> = ranges.iter().map(|&range| Map::spanning(range)).collect();
-    let targets: Vec<Map> = levels.iter().map(|level| Map::standardising(&level.values)).collect();
+    let targets: Vec<Map> = (0..levels.len())
+        .map(|level| Map::of_target(&levels[level].values, &levels[level.saturating_sub(1)].values))
+        .collect();
     let data: Vec<Samples> = levels.iter().zip(&targets).map(|(level, &target)| scale(level, &frame, target)).collect();
     let job = Job { data: &data, settings, labels, seed };
     let is_large = |level: usize| data[level].observations() > MOST_SMALL_OBSERVATIONS;

@@ -82,7 +82,9 @@ pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: 
             lower = Some(Arc::new(extend_sides(&member, &data, &samples, task)?));
         }
         let further = if task.effort == Effort::Scout { 0 } else { 16 };
-        for (observations, evaluations) in [(TUNING_OBSERVATIONS[1], further), (MOST_OBSERVATIONS, 0)] {
+        for (observations, evaluations) in
+            [(TUNING_OBSERVATIONS[1] / (1 + usize::from(data.design.has_slopes())), further), (MOST_OBSERVATIONS, 0)]
+        {
             data = prepare(observations, lower.as_ref());
             member = extend(&member, &data, evaluations)?;
         }
@@ -108,12 +110,8 @@ pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: 
 fn scales(data: &Data, task: &Task, frame: &[Map]) -> Vec<Scales> {
     let values = &data.design.values;
     let below = data.lower.as_ref().map_or(values, |(_, site, _)| &site.mean);
-    let mut target = if task.labels { Map::IDENTITY } else { Map::standardising(values) };
+    let target = if task.labels { Map::IDENTITY } else { Map::of_target(values, below) };
     let lower = Map::standardising(below);
-    if values.len() <= 3 && !task.labels {
-        // So few values may be close by chance, and their spread says little about the function's.
-        target.scale = target.scale.max(lower.scale.min(10.0 * target.scale));
-    }
     let noise_below = data.lower.as_ref().map_or(0.0, |(lower, ..)| lower.relative_noise());
     let plain = Scales {
         frame: frame.to_vec(),

@@ -75,11 +75,13 @@ pub(crate) fn store<T: Real, S: Simd>(vector: Vector<T, S>, values: &mut [T], at
 /// Σ xᵏ / (first + stride·k)! over k < terms.
 #[inline(always)]
 fn series<T: Real, S: Simd>(simd: S, x: Vector<T, S>, first: usize, stride: usize, terms: usize) -> Vector<T, S> {
-    let mut sum = splat::<T, S>(simd, INVERSE_FACTORIALS[first + stride * (terms - 1)]);
-    for k in (0..terms - 1).rev() {
-        sum = sum.mul_add(x, splat::<T, S>(simd, INVERSE_FACTORIALS[first + stride * k]));
+    // The even and the odd terms are summed apart, which halves the chain of dependent steps.
+    let (square, mut sums) = (x * x, [splat::<T, S>(simd, 0.0); 2]);
+    for k in (0..terms).rev() {
+        let coefficient = splat::<T, S>(simd, INVERSE_FACTORIALS[first + stride * k]);
+        sums[k % 2] = if k + 2 < terms { sums[k % 2].mul_add(square, coefficient) } else { coefficient };
     }
-    sum
+    sums[1].mul_add(x, sums[0])
 }
 
 /// (2ⁿ, eʳ − 1) with x = n ln 2 + r. The argument is clamped where products of results would turn subnormal.

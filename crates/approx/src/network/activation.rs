@@ -67,8 +67,18 @@ fn derivatives<T: Real, S: Simd>(simd: S, activation: Activation, z: Vector<T, S
     }
 }
 
+/// Gives each activation a loop of its own, so that its constants stay in registers.
 #[inline(always)]
 fn tabulate<T: Real, S: Simd, const SLOPES: usize>(simd: S, activation: Activation, state: &mut Hidden<T>) {
+    match activation {
+        Activation::Tanh => apply::<T, S, SLOPES>(simd, Activation::Tanh, state),
+        Activation::Silu => apply::<T, S, SLOPES>(simd, Activation::Silu, state),
+        other => apply::<T, S, SLOPES>(simd, other, state),
+    }
+}
+
+#[inline(always)]
+fn apply<T: Real, S: Simd, const SLOPES: usize>(simd: S, activation: Activation, state: &mut Hidden<T>) {
     let (before, after, slopes) = (state.before.channel(0), state.after.channel_mut(0), state.slopes.all_mut());
     for at in (0..before.len()).step_by(Vector::<T, S>::LEN) {
         let all = derivatives::<T, S>(simd, activation, load(simd, before, at));

@@ -13,6 +13,7 @@ mod jump;
 mod labels;
 mod posterior;
 mod select;
+mod sided;
 mod tune;
 
 pub(crate) use blend::{Blend, BlendSite};

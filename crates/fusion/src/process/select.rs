@@ -8,12 +8,12 @@ use rayon::prelude::*;
 use super::blend::{Blend, Member};
 use super::catalogue::Scales;
 use super::design::Design;
-use super::jump::{self, Sides};
 use super::labels;
 use super::posterior::{Data, Posterior};
+use super::sided::{extend_sides, with_jump};
 use super::tune::{Fitted, best, extend, fit_forms};
 use crate::account::{Candidate, Engine, Level, Validation, weights};
-use crate::samples::{Map, Points, Samples, extent, map_points, mean, spread, stream};
+use crate::samples::{Map, Samples, extent, mean, spread, stream};
 use crate::surrogate::Surrogate;
 
 /// The most values and slopes that a process is conditioned on; the factor then takes 32 MB.
@@ -52,13 +52,16 @@ pub(crate) struct Task<'a> {
     pub seed: u64,
 }
 
-fn frame(task: &Task) -> Vec<Map> {
-    task.ranges.iter().map(|&range| Map::spanning(range)).collect()
+impl Task<'_> {
+    /// The maps that take each input's range to \[−1, 1\].
+    pub fn frame(&self) -> Vec<Map> {
+        self.ranges.iter().map(|&range| Map::spanning(range)).collect()
+    }
 }
 
 /// Fits `samples`, whose rows are in random order, on top of `lower`. `None` if no form can be factorised.
 pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: &Task) -> Option<(Surrogate, Level)> {
-    let frame = frame(task);
+    let frame = task.frame();
     let samples = samples.head(MOST_OBSERVATIONS);
     let prepare = |observations: usize, lower: Option<&Arc<Surrogate>>| {
         Data::new(Design::new(&samples.head(observations), &frame), task.labels, lower)
@@ -182,64 +185,6 @@ fn explore(data: &Data, scales: &[Scales], task: &Task) -> Vec<Fitted> {
     }
     fits.extend(more);
     fits
-}
-
-/// Replaces the fits of a lowest level by those with a jump, if the evidence favours one.
-fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted>)) -> (Data, Vec<Fitted>) {
-    const ROUNDS: usize = 6;
-    let design = &plain.0.design;
-    let scales = Scales { lower: Map::spanning([0.0, 1.0]), ..scales[0].clone() };
-    let on = |sides: Sides| Data::new(design.clone(), false, Some(&Arc::new(Surrogate::Sides(sides))));
-    let attempt = || {
-        let leader = best(&plain.1)?;
-        let gaussian = Posterior::resume(&leader.member, &plain.0).at_mode()?;
-        let mut sides =
-            jump::propose(&map_points(&scales.frame, &design.points), &gaussian, &mut stream(task.seed, 1))?;
-        let mut fit = None;
-        for round in 0..ROUNDS {
-            let data = on(Sides::new(None, &design.points, &sides));
-            let fitted = fit.insert(fit_forms(vec![(scales.jumping(Shape::Gaussian), None)], &data).pop()?);
-            let gaussian = Posterior::resume(&fitted.member, &data).at_mode()?;
-            match jump::correct(&sides, &fitted.member.gains[0], &gaussian) {
-                Some(corrected) if round + 1 < ROUNDS => sides = corrected,
-                _ => break,
-            }
-        }
-        let smooth = fit.filter(|fit| fit.log_evidence > leader.log_evidence)?;
-        let (classifier, marks) = classify_sides(&design.points, &sides, task)?;
-        let Surrogate::Blend(blend) = &classifier else { return None };
-        let (member, gaussian) = blend.members().next()?;
-        // The sides were chosen to fit, so their own probability is part of the evidence.
-        let price = gaussian.log_density + labels::correction(&marks, &member.observed, gaussian);
-        let data = on(Sides::new(Some(classifier), &design.points, &sides));
-        let mut fits = fit_forms(vec![(scales.jumping(Shape::Matern52), Some(&smooth))], &data);
-        fits.push(smooth);
-        fits.iter_mut().for_each(|fit| fit.log_evidence += price);
-        (best(&fits)?.log_evidence > leader.log_evidence + 3.0).then_some((data, fits))
-    };
-    attempt().unwrap_or(plain)
-}
-
-/// A classifier of these sides, and the labels that it was given.
-fn classify_sides(points: &Points, sides: &[bool], task: &Task) -> Option<(Surrogate, Vec<f64>)> {
-    let marks = Samples::new(points.clone(), sides.iter().map(|&side| if side { 1.0 } else { -1.0 }).collect());
-    let marks = marks.select(&jump::telling_rows(&map_points(&frame(task), points), sides));
-    Some((fit_level(&marks, None, &Task { labels: true, effort: Effort::Support, ..*task })?.0, marks.values))
-}
-
-/// Extends the sides of a jump from the rows of `data` to all of `samples`: each row takes the side whose fit by
-/// `member` is nearer to its value.
-fn extend_sides(member: &Member, data: &Data, samples: &Samples, task: &Task) -> Option<Surrogate> {
-    let Member { form, parameters, .. } = member;
-    let features = |points: &Points, side: &[f64]| form.features(points, [side].into_iter(), &[]);
-    let (known, weights) =
-        (features(&data.design.points, &data.side), Posterior::resume(member, data).at_mode()?.weights);
-    let [lowered, raised] = [0.0, 1.0]
-        .map(|side| form.mean(parameters, &known, &weights, &features(&samples.points, &vec![side; samples.rows()])));
-    let values = form.target.apply_all(&samples.values);
-    let sides: Vec<bool> =
-        (0..values.len()).map(|row| (values[row] - raised[row]).abs() < (values[row] - lowered[row]).abs()).collect();
-    Some(Surrogate::Sides(Sides::new(Some(classify_sides(&samples.points, &sides, task)?.0), &samples.points, &sides)))
 }
 
 /// The members of the blend: each heavy fit at its mode, and at draws of its hyperparameters.

@@ -47,19 +47,29 @@ pub(super) fn with_jump(scales: &[Scales], task: &Task, plain: (Data, Vec<Fitted
     attempt().unwrap_or(plain)
 }
 
-/// A classifier of these sides, and the logarithm of their probability under it.
+/// A classifier of these sides, and the logarithm of their probability under it. It learns from the rows near the
+/// boundary, and then again with those that it was least sure of.
 fn classify_sides(points: &Points, sides: &[bool], task: &Task) -> Option<(Surrogate, f64)> {
+    const SURE: f64 = 0.9;
+    const MOST_ADDED: usize = 60;
     let marks = Samples::new(points.clone(), sides.iter().map(|&side| if side { 1.0 } else { -1.0 }).collect());
-    let rows = jump::telling_rows(&map_points(&task.frame(), points), sides);
-    let rest = marks.select(&(0..marks.rows()).filter(|row| !rows.contains(row)).collect::<Vec<_>>());
-    let marks = marks.select(&rows);
-    let (classifier, _) = fit_level(&marks, None, &Task { labels: true, effort: Effort::Support, ..*task })?;
-    let Surrogate::Blend(blend) = &classifier else { return None };
-    let ((member, gaussian), latent) = (blend.members().next()?, classifier.predict(&rest.points));
-    let chance = |row: usize| labels::probability(rest.values[row] * latent.mean[row] / latent.sd[row].hypot(1.0));
-    let of_rest: f64 = (0..rest.rows()).map(|row| chance(row).ln()).sum();
-    let of_marks = gaussian.log_density + labels::correction(&marks.values, &member.observed, gaussian);
-    Some((classifier, of_marks + of_rest))
+    let learn = |rows: &[usize]| {
+        let known = marks.select(rows);
+        let (classifier, _) = fit_level(&known, None, &Task { labels: true, effort: Effort::Support, ..*task })?;
+        let Surrogate::Blend(blend) = &classifier else { return None };
+        let ((member, gaussian), latent) = (blend.members().next()?, classifier.predict(points));
+        let chance = |row: usize| labels::probability(marks.values[row] * latent.mean[row] / latent.sd[row].hypot(1.0));
+        let rest: Vec<_> = (0..sides.len()).filter(|row| !rows.contains(row)).map(|row| (chance(row), row)).collect();
+        let of_known = gaussian.log_density + labels::correction(&known.values, &member.observed, gaussian);
+        let log_probability = of_known + rest.iter().map(|(chance, _)| chance.ln()).sum::<f64>();
+        Some(((classifier, log_probability), rest))
+    };
+    let mut rows = jump::telling_rows(&map_points(&task.frame(), points), sides);
+    let (first, mut unsure) = learn(&rows)?;
+    unsure.retain(|(chance, _)| *chance < SURE);
+    unsure.sort_by(|a, b| a.0.total_cmp(&b.0));
+    rows.extend(unsure.iter().take(MOST_ADDED).map(|(_, row)| row));
+    if unsure.is_empty() { Some(first) } else { Some(learn(&rows)?.0) }
 }
 
 /// Extends the sides of a jump from the rows of `data` to all of `samples`: each row takes the side whose fit by

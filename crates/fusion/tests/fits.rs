@@ -129,17 +129,20 @@ fn a_jump_is_placed_without_ringing() {
 #[test]
 fn noise_is_estimated_for_each_level_and_bands_cover() {
     let truth = |x: &[f64]| 1.5 * surface(x) + 0.5 * x[0] * x[1];
-    let (mut coverage, mut noises) = (0.0, [0.0; 2]);
+    let (mut coverage, mut noises, mut claimed, mut actual) = (0.0, [0.0; 2], 0.0, 0.0);
     for seed in 0..12 {
         let levels = [
             noisy(scattered(70, 2, seed, surface), 0.1, seed),
             noisy(scattered(24, 2, seed + 50, truth), 0.03, seed + 50),
         ];
         let (model, account) = regress(&levels, &Settings::default()).unwrap();
-        coverage += score(&model, 2, truth).1 / 12.0;
+        let (error, covered) = score(&model, 2, truth);
+        (coverage, actual) = (coverage + covered / 12.0, actual + error * error);
+        claimed += model.predict(&scattered(100, 2, 7, truth).points).sd.iter().map(|sd| sd * sd / 100.0).sum::<f64>();
         (0..2).for_each(|level| noises[level] += account.levels[level].noise / 12.0);
     }
-    assert!((0.88..0.995).contains(&coverage), "{coverage}");
+    let width = f64::sqrt(claimed / actual);
+    assert!(coverage > 0.92 && width < 1.5, "coverage {coverage}, with an sd of {width} times the error");
     assert!((noises[0] / 0.1 - 1.0).abs() < 0.15 && (noises[1] / 0.03 - 1.0).abs() < 0.4, "{noises:?}");
 }
 

@@ -4,6 +4,7 @@ pub mod dense;
 pub mod gauss_newton;
 pub mod network;
 pub mod process;
+pub mod shape;
 mod vector;
 
 pub use vector::Real;

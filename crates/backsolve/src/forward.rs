@@ -4,7 +4,7 @@
 use crate::error::Error;
 use crate::problem::{BATCH, Points, Problem};
 use formula::{Axis, Function, Graph, Id, Input, Node, Program, Slot, Symbol, Uses};
-use pde::{Failure, Probe, Probes, Resolution, Run, Solved, State};
+use pde::{Failure, Probe, Probes, Resolution, Run, Solved, State, Visited};
 use rayon::prelude::*;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,12 +16,14 @@ pub struct Query<'a> {
     pub points: &'a Points,
 }
 
+#[derive(Clone)]
 struct Experiment {
     inputs: Vec<f64>,
     probes: Probes,
 }
 
 /// Where a leaf's values come from.
+#[derive(Clone)]
 enum Leaf {
     Column(Vec<f64>),
     Parameter(usize),
@@ -30,6 +32,7 @@ enum Leaf {
 }
 
 /// A call of an unknown function, and the formula's derivative in its value.
+#[derive(Clone)]
 struct Called {
     function: Arc<dyn Function>,
     orders: Vec<u8>,
@@ -38,6 +41,7 @@ struct Called {
 }
 
 /// One query, compiled.
+#[derive(Clone)]
 struct Reader {
     program: Program,
     rows: usize,
@@ -47,11 +51,14 @@ struct Reader {
     calls: Vec<Called>,
 }
 
+#[derive(Clone)]
 pub struct Forward {
     model: Option<pde::Model>,
     experiments: Vec<Experiment>,
     readers: Vec<Reader>,
     fixed_mesh: [Option<usize>; 2],
+    /// The smallest reading that is compared by its logarithm, over the largest.
+    depth: f64,
 }
 
 /// The queries' values, one query after another, and a row of the Jacobian for each.
@@ -60,6 +67,7 @@ pub struct Evaluation {
     pub values: Vec<f64>,
     pub jacobian: Vec<f64>,
     pub solved: Vec<Solved>,
+    pub visited: Visited,
     pub work: f64,
 }
 
@@ -84,10 +92,16 @@ impl Forward {
         }
         let experiments =
             planner.experiments.into_iter().map(|(inputs, probes)| Experiment { inputs, probes: Probes::new(probes) });
+        let extreme = |values: &[f64], pick: fn(f64, f64) -> f64| values.iter().copied().fold(f64::NAN, pick);
+        let logged = problem.series.iter().filter(|series| series.log);
+        let depth = logged
+            .map(|series| 0.1 * extreme(&series.values, f64::min) / extreme(&series.values, f64::max))
+            .fold(1.0, f64::min);
         Ok(Forward {
             model,
             experiments: experiments.collect(),
             readers,
+            depth,
             fixed_mesh: [problem.spec.options.cells, problem.spec.options.order],
         })
     }
@@ -101,13 +115,24 @@ impl Forward {
         self.model.as_ref().is_some_and(|model| model.fields() > 0)
     }
 
+    /// The same map on linear elements, if the user has left the degree open. They need far more
+    /// nodes, but never undershoot, so they can follow a front into dry soil where high degrees cannot.
+    pub fn with_linear_elements(&self) -> Option<Forward> {
+        let nonlinear = self.model.as_ref().is_some_and(|model| model.fields() > 0 && !model.is_linear());
+        (nonlinear && self.fixed_mesh[1].is_none())
+            .then(|| Forward { fixed_mesh: [self.fixed_mesh[0], Some(1)], ..self.clone() })
+    }
+
     pub fn experiments(&self) -> usize {
         self.experiments.len()
     }
 
     /// A fresh resolution for each experiment.
     pub fn resolutions(&self, tolerance: f64) -> Vec<Resolution> {
-        vec![Resolution::new(tolerance, self.fixed_mesh[0], self.fixed_mesh[1]); self.experiments.len()]
+        vec![
+            Resolution::new(tolerance, self.fixed_mesh[0], self.fixed_mesh[1]).down_to(self.depth);
+            self.experiments.len()
+        ]
     }
 
     /// Evaluates on the resolutions as they stand, or after adapting them.
@@ -136,18 +161,20 @@ impl Forward {
         let mut work = solved.iter().map(|solved| solved.work.operations + 2e4).sum::<f64>()
             + (rows * (width + 2).pow(2)) as f64
             + 1e4;
-        let mut first = 0;
+        let (mut first, mut visited) = (0, Visited::default());
+        solved.iter().for_each(|solved| visited.merge(&solved.visited));
         for reader in &self.readers {
-            reader.read(
+            let own = reader.read(
                 parameters,
                 &solved,
                 &mut values[first..][..reader.rows],
                 &mut jacobian[first * width..][..reader.rows * width],
             );
             work += (reader.rows * reader.program.operations()) as f64;
+            visited.merge(&own);
             first += reader.rows;
         }
-        Ok(Evaluation { values, jacobian, solved, work })
+        Ok(Evaluation { values, jacobian, solved, visited, work })
     }
 }
 
@@ -233,21 +260,33 @@ impl Reader {
     }
 
     /// Fills the values, and the Jacobian unless it is empty. Long tables are shared among the threads.
-    fn read(&self, parameters: &[f64], solved: &[Solved], values: &mut [f64], jacobian: &mut [f64]) {
+    fn read(&self, parameters: &[f64], solved: &[Solved], values: &mut [f64], jacobian: &mut [f64]) -> Visited {
         const SHARE: usize = 16 * BATCH;
-        match (self.rows > SHARE, jacobian.is_empty()) {
-            (false, _) => self.read_from(0, parameters, solved, values, jacobian),
-            (_, true) => values
-                .par_chunks_mut(SHARE)
-                .enumerate()
-                .for_each(|(k, values)| self.read_from(k * SHARE, parameters, solved, values, &mut [])),
-            _ => (values.par_chunks_mut(SHARE).zip(jacobian.par_chunks_mut(SHARE * parameters.len())).enumerate())
-                .for_each(|(k, (values, jacobian))| self.read_from(k * SHARE, parameters, solved, values, jacobian)),
+        if self.rows <= SHARE {
+            return self.read_from(0, parameters, solved, values, jacobian);
         }
+        let mut blocks = jacobian.chunks_mut(SHARE * parameters.len().max(1));
+        let shares: Vec<_> =
+            values.chunks_mut(SHARE).map(|values| (values, blocks.next().unwrap_or_default())).collect();
+        let visits = shares
+            .into_par_iter()
+            .enumerate()
+            .map(|(k, (values, jacobian))| self.read_from(k * SHARE, parameters, solved, values, jacobian));
+        visits.reduce(Visited::default, |mut all, own| {
+            all.merge(&own);
+            all
+        })
     }
 
-    fn read_from(&self, start: usize, parameters: &[f64], solved: &[Solved], values: &mut [f64], jacobian: &mut [f64]) {
-        let width = parameters.len();
+    fn read_from(
+        &self,
+        start: usize,
+        parameters: &[f64],
+        solved: &[Solved],
+        values: &mut [f64],
+        jacobian: &mut [f64],
+    ) -> Visited {
+        let (width, mut visited) = (parameters.len(), Visited::default());
         let mut registers = self.program.registers(values.len().min(BATCH));
         let mut basis = Vec::new();
         for (batch, values) in values.chunks_mut(BATCH).enumerate() {
@@ -267,6 +306,11 @@ impl Reader {
             }
             (usize::from(batch > 0)..2).for_each(|stage| self.program.run(stage, &mut registers, parameters));
             values.copy_from_slice(&registers.get(self.value)[..values.len()]);
+            for Called { function, arguments, .. } in &self.calls {
+                arguments.iter().enumerate().for_each(|(k, &slot)| {
+                    visited.note(function.parameters().start, k, &registers.get(slot)[..values.len()])
+                });
+            }
             if jacobian.is_empty() {
                 continue;
             }
@@ -301,5 +345,6 @@ impl Reader {
                 }
             }
         }
+        visited
     }
 }

@@ -45,6 +45,9 @@ pub(crate) struct Predicted {
     pub sds: Vec<f64>,
 }
 
+/// Quantities with their values, and the warnings about them.
+type Found<'a> = (Vec<(&'a Quantity, Predicted)>, Vec<String>);
+
 impl Problem {
     /// The queries' values, and a warning if the discretisation did not reach its aim.
     pub(crate) fn predict(
@@ -58,6 +61,18 @@ impl Problem {
             return Ok((network.predict(self, queries, x, covariance)?, None));
         }
         let forward = Forward::new(self, queries)?;
+        let on = |forward: &Forward| self.predict_on(forward, queries, x, covariance, accuracy);
+        on(&forward).or_else(|error| forward.with_linear_elements().and_then(|linear| on(&linear).ok()).ok_or(error))
+    }
+
+    fn predict_on(
+        &self,
+        forward: &Forward,
+        queries: &[Query],
+        x: &[f64],
+        covariance: Option<&Covariance>,
+        accuracy: Accuracy,
+    ) -> Result<(Vec<Predicted>, Option<String>), Error> {
         let split = |evaluation: &Evaluation| {
             let sd = |row: usize| {
                 covariance.map_or(f64::NAN, |covariance| {
@@ -72,10 +87,10 @@ impl Problem {
             };
             queries.iter().map(of).collect::<Vec<_>>()
         };
-        let failed = |failure| self.explain_failure(&failure, "at these values of the unknowns");
+        let failed = |failure| self.explain_failure(&failure, "at these values");
         let mut tolerance =
-            if accuracy == Accuracy::Plot { 1e-3 } else { ACCURACY } * if forward.has_fields() { 1.0 } else { 0.01 };
-        let mut resolutions = forward.resolutions(tolerance);
+            if accuracy == Accuracy::Plot { 1e-3 } else { ACCURACY } * if forward.has_fields() { 0.3 } else { 0.01 };
+        let (mut resolutions, mut last_excess) = (forward.resolutions(tolerance), f64::INFINITY);
         loop {
             let coarse = forward.evaluate(&mut resolutions, true, x, covariance.is_some()).map_err(failed)?;
             let mut predicted = split(&coarse);
@@ -98,12 +113,19 @@ impl Problem {
                 }
                 excess = excess.max((squares / values.len() as f64).sqrt());
             }
-            if excess <= 1.0 || fine.work > MOST_WORK || tolerance < 1e-8 || self.spec.options.cells.is_some() {
+            if excess <= 1.0
+                || fine.work > MOST_WORK * if resolutions.iter().any(pde::Resolution::is_saturated) { 0.1 } else { 1.0 }
+                || tolerance < 1e-10
+                || self.spec.options.cells.is_some()
+            {
                 let warning = format!(
                     "A finer discretisation still moves some values by {:.1e} of their spread, as it does at a shock or a corner.",
                     excess * ACCURACY
                 );
                 return Ok((predicted, (excess > 100.0).then_some(warning)));
+            }
+            if excess > 0.5 * std::mem::replace(&mut last_excess, excess) {
+                resolutions.iter_mut().for_each(pde::Resolution::halve);
             }
             tolerance /= (2.0 * excess).clamp(4.0, 30.0);
             resolutions.iter_mut().for_each(|resolution| resolution.aim_at(tolerance));
@@ -119,12 +141,8 @@ impl Problem {
     }
 
     /// Every quantity that a table's columns suffice for, with its values.
-    fn predict_table(
-        &self,
-        table: &Table,
-        x: &[f64],
-        covariance: Option<&Covariance>,
-    ) -> Result<(Vec<(&Quantity, Predicted)>, Vec<String>), Error> {
+    fn predict_table(&self, table: &Table, x: &[f64], solution: Option<&Solution>) -> Result<Found<'_>, Error> {
+        let covariance = solution.and_then(|solution| solution.fitted.covariance.as_ref());
         let sheet = Sheet::for_points(Arc::new(table.clone()), &self.spec);
         let given = self.read_settings(&sheet, &[], &mut Vec::new())?;
         let suffices = |quantity: &Quantity| {
@@ -132,11 +150,20 @@ impl Problem {
         };
         let mut with_states = given.clone();
         for state in self.scope.variables.iter().filter(|variable| self.scope.state(&variable.name).is_some()) {
-            if let Some(column) = sheet.find(&state.name)?.filter(|_| !self.quantities.iter().all(suffices)) {
+            if let Some(column) = sheet
+                .find(&state.name)?
+                .filter(|_| !self.quantities.iter().all(suffices) || !self.scope.sought.is_empty())
+            {
                 with_states.set(state.symbol, sheet.values(&self.scope, &state.name, column)?);
             }
         }
         let points_for = |quantity: &Quantity| match suffices(quantity) {
+            // A law is wanted at the states in the table, even where the model could give its own.
+            _ if self.scope.sought.iter().any(|sought| sought.name() == quantity.name)
+                && self.is_direct(quantity.formula, &with_states) =>
+            {
+                Some(&with_states)
+            }
             true => Some(&given),
             false => (self.scope.named(&quantity.name).is_none() && self.is_direct(quantity.formula, &with_states))
                 .then_some(&with_states),
@@ -166,7 +193,15 @@ impl Problem {
         let (predicted, warning) = self.predict(&queries, x, covariance, Accuracy::Full)?;
         let mut warnings: Vec<String> =
             table.notes().iter().map(|note| format!("{}: {note}", table.name())).chain(warning).collect();
-        let found: Vec<(&Quantity, Predicted)> = wanted.into_iter().map(|pair| pair.0).zip(predicted).collect();
+        warnings.extend(solution.into_iter().flat_map(|solution| solution.extrapolations(self, &queries)));
+        let mut found: Vec<(&Quantity, Predicted)> = wanted.into_iter().map(|pair| pair.0).zip(predicted).collect();
+        for ((quantity, predicted), solution) in found.iter_mut().filter_map(|pair| Some((pair, solution?))) {
+            solution.widen_beyond_data(
+                &quantity.name,
+                |name| Some(with_states.column(self.scope.named(name)?.symbol)?.to_vec()),
+                predicted,
+            );
+        }
         let undefined: Vec<&String> = found
             .iter()
             .filter(|pair| pair.1.values.iter().any(|value| !value.is_finite()))
@@ -240,11 +275,8 @@ impl Solution {
     pub fn forecast(&self, points: &Table, forecast: &Forecast) -> Result<Prediction, Error> {
         let changed =
             (!forecast.overrides.is_empty()).then(|| self.changed_problem(&forecast.overrides)).transpose()?;
-        let (found, mut warnings) = changed.as_ref().unwrap_or(&self.problem).predict_table(
-            points,
-            &self.fitted.values,
-            self.fitted.covariance.as_ref(),
-        )?;
+        let (found, mut warnings) =
+            changed.as_ref().unwrap_or(&self.problem).predict_table(points, &self.fitted.values, Some(self))?;
         let loose: Vec<&String> =
             found.iter().filter(|pair| pair.1.sds.contains(&f64::INFINITY)).map(|pair| &pair.0.name).collect();
         warnings.extend(
@@ -286,9 +318,9 @@ impl Solution {
                 .map(|own| own.name.clone())
                 .collect::<Vec<_>>()
         };
-        if names(&problem) != names(&self.problem) {
+        if names(&problem) != names(&self.problem) || overrides.iter().any(|set| set.trim().starts_with("unknown")) {
             return Err(Error::input(
-                "a forecast cannot change what is unknown",
+                "a forecast cannot change the unknowns",
                 "set known numbers, tables or equations only",
             ));
         }

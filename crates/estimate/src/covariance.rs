@@ -11,8 +11,6 @@ use serde::{Deserialize, Serialize};
 /// A gradient with a smaller share than this in the free directions is taken to have none. Rounding
 /// in J tilts those directions by about its condition number times epsilon.
 const LEAK: f64 = 1e-5;
-/// An unknown that could double and move the model by less than this share of the signal has no effect.
-const NO_EFFECT: f64 = 1e-11;
 
 /// A covariance matrix, kept as a factor.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,11 +23,12 @@ pub struct Covariance {
 }
 
 impl Covariance {
-    /// (JᵀJ)⁻¹. `magnitudes` are plausible sizes of the unknowns, and `signal` that of the weighted data.
-    pub fn new(triangle: &Triangle, magnitudes: &[f64], signal: f64) -> Covariance {
+    /// (JᵀJ)⁻¹. `magnitudes` are plausible sizes of the unknowns, and one that
+    /// could change by its size and move the residuals by less than `negligible` has no effect.
+    pub fn new(triangle: &Triangle, magnitudes: &[f64], negligible: f64) -> Covariance {
         let (size, lengths) = (triangle.unknowns(), triangle.lengths());
         let has_effect =
-            |j: usize| lengths[j] > 0.0 && (magnitudes[j] == 0.0 || lengths[j] * magnitudes[j] > NO_EFFECT * signal);
+            |j: usize| lengths[j] > 0.0 && (magnitudes[j] == 0.0 || lengths[j] * magnitudes[j] > negligible);
         let units: Vec<f64> = (0..size)
             .map(|j| if has_effect(j) { 1.0 / lengths[j] } else { magnitudes[j].max(f64::MIN_POSITIVE.sqrt()) })
             .collect();

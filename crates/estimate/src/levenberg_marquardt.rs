@@ -223,7 +223,8 @@ impl<'a> Run<'a> {
             if self.step.iter().zip(&self.settings.longest_step).all(|(step, longest)| step.abs() <= *longest) {
                 return Some(promised);
             }
-            self.mu *= 3.0;
+            self.mu = (3.0 * self.mu)
+                .max(Some(0.03 * promised / self.scaled_length()).filter(|felt| felt.is_finite()).unwrap_or(0.0));
         }
     }
 

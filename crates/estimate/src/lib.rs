@@ -11,3 +11,4 @@ pub mod objective;
 pub mod profile;
 pub mod search;
 pub mod serial;
+pub mod smoothness;

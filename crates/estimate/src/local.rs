@@ -31,7 +31,7 @@ pub struct Unknown {
     pub guess: f64,
     /// The least and the greatest value.
     pub range: [f64; 2],
-    /// Whether a search tries other values of it. The coefficients of a function stay at their guess.
+    /// False for a coefficient of a function. It is of order 1, and a logarithm if its range is finite.
     pub searched: bool,
 }
 
@@ -61,6 +61,9 @@ impl Chart {
     /// The chart that suits an unknown near the value `x`.
     pub fn of(unknown: &Unknown, x: f64) -> Chart {
         let [low, high] = unknown.range;
+        if !unknown.searched {
+            return Chart::Linear { unit: (high - low).is_finite().then_some(LONGEST_STEPS[0] / LONGEST_STEPS[1]) };
+        }
         let one_sided = |near: f64, far: f64, x: f64| {
             let origin = near.min(0.0);
             (near.is_finite()
@@ -140,7 +143,8 @@ impl Minimum {
     /// unknowns' sizes promises to lower the sum by `gain`.
     pub fn is_stationary(&self, unknowns: &[Unknown], signal: f64, gain: f64) -> bool {
         let triangle = self.linearised.triangle();
-        let reach: Vec<f64> = sizes(&self.x, &triangle.lengths(), signal).iter().map(|size| 0.1 * size).collect();
+        let reach: Vec<f64> =
+            sizes_of(unknowns, &self.x, &triangle.lengths(), signal).iter().map(|size| 0.1 * size).collect();
         let bounds: Vec<[f64; 2]> = unknowns.iter().map(|unknown| unknown.range).collect();
         self.stop == Stop::Converged || is_flat(&triangle, &self.x, &bounds, &reach, gain)
     }
@@ -175,6 +179,15 @@ pub fn sizes(x: &[f64], lengths: &[f64], signal: f64) -> Vec<f64> {
     x.iter().zip(lengths).map(size).collect()
 }
 
+/// The same where some unknowns are coefficients, whose columns hold their prior.
+pub fn sizes_of(unknowns: &[Unknown], x: &[f64], lengths: &[f64], signal: f64) -> Vec<f64> {
+    sizes(x, lengths, signal)
+        .into_iter()
+        .zip(unknowns)
+        .map(|(size, unknown)| if unknown.searched { size } else { 1.0 })
+        .collect()
+}
+
 /// Descends from `start`. The run ends early, as [`Stop::Requested`], if `abandon` says so of a
 /// point and its sum of squares. `None` if the model fails at the start.
 pub fn descend(
@@ -186,10 +199,14 @@ pub fn descend(
 ) -> Option<Minimum> {
     let charts: Vec<Chart> = unknowns.iter().zip(start).map(|(unknown, &x)| Chart::of(unknown, x)).collect();
     let bounds: Vec<[f64; 2]> = unknowns.iter().map(|unknown| unknown.range).collect();
+    let limits =
+        unknowns.iter().map(|unknown| 1e30 * if unknown.guess == 0.0 { 1e30 } else { unknown.guess.abs() }).collect();
     let mut run = Charted {
         model,
+        unknowns,
         charts,
         bounds,
+        limits,
         precision,
         abandon,
         anchor: (Vec::new(), Vec::new()),
@@ -199,8 +216,11 @@ pub fn descend(
     };
     let mut x = start.to_vec();
     let (mut stop, mut iterations) = run.minimise(&mut x, precision.iterations)?;
-    if run.last_step.is_none() && stop != Stop::Requested && run.charts.iter().any(|chart| *chart != Chart::PLAIN) {
-        run.charts.fill(Chart::PLAIN);
+    if run.last_step.is_none()
+        && stop != Stop::Requested
+        && run.charts.iter().zip(unknowns).any(|(chart, unknown)| *chart != Chart::PLAIN && unknown.searched)
+    {
+        run.charts.iter_mut().zip(unknowns).filter(|pair| pair.1.searched).for_each(|(chart, _)| *chart = Chart::PLAIN);
         let (second, more) = run.minimise(&mut x, precision.iterations.min(30))?;
         // Creeping towards a value that cannot be reached is no failure.
         stop = if second == Stop::Iterations { stop } else { second };
@@ -218,8 +238,11 @@ pub fn descend(
 /// A model as the optimiser sees it, through the charts.
 struct Charted<'a, M> {
     model: &'a mut M,
+    unknowns: &'a [Unknown],
     charts: Vec<Chart>,
     bounds: Vec<[f64; 2]>,
+    /// An unknown that grows past this has run away.
+    limits: Vec<f64>,
     precision: Precision,
     abandon: &'a dyn Fn(&[f64], f64, f64) -> bool,
     /// The start as z and as x, so that rounding in the charts does not move it.
@@ -256,7 +279,14 @@ impl<M: Residuals> Charted<'_, M> {
             bounds: self.charts.iter().zip(&self.bounds).map(charted).collect(),
             longest_step: self.charts.iter().map(|chart| chart.longest_step()).collect(),
             scaling: if all_scaled { Scaling::Uniform } else { Scaling::Curvature },
-            damping: if all_scaled { 1e-7 } else { 1e-5 },
+            // A function's prior restrains it already, and would swamp any damping relative to it.
+            damping: if self.unknowns.iter().any(|unknown| !unknown.searched) {
+                1e-20
+            } else if all_scaled {
+                1e-7
+            } else {
+                1e-5
+            },
             relative_gain: 0.1 * self.precision.relative_gain,
             absolute_gain: 0.1 * self.precision.absolute_gain,
             iterations,
@@ -274,6 +304,9 @@ impl<M: Residuals> LeastSquares for Charted<'_, M> {
     fn trial(&mut self, z: &[f64]) -> Option<f64> {
         // Most trials are accepted, and the derivatives cost less than a second solve.
         let x = self.values(z);
+        if x.iter().zip(&self.limits).any(|(x, limit)| x.abs() > *limit) {
+            return None;
+        }
         self.model.evaluate(&x, true).map(Linearised::sum_of_squares)
     }
 
@@ -301,7 +334,7 @@ impl<M: Residuals> LeastSquares for Charted<'_, M> {
         let Some([plain, _]) = &self.latest else { return false };
         let x = self.values(z);
         let step = plain.bounded_step(&x, &self.bounds, &vec![0.0; x.len()]);
-        let sizes = sizes(&x, &plain.lengths(), self.model.signal());
+        let sizes = sizes_of(self.unknowns, &x, &plain.lengths(), self.model.signal());
         let within = |share: f64| step.iter().zip(&sizes).all(|(step, size)| step.abs() <= share * size);
         let gain = sum - plain.sum_after(&step, 1.0);
         let meets_bound = (0..x.len()).any(|j| {

@@ -10,13 +10,14 @@ use crate::local::{Chart, Minimum, Precision, Residuals, Unknown, descend};
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// The first round's work, as a multiple of the first descent's…
 const FIRST_BUDGET: f64 = 5.0;
 /// …but within these counts of operations, which take about 5 ms and half a second.
 const BUDGET_RANGE: [f64; 2] = [1e7, 1e9];
 /// How many decades each round looks to either side of a guess.
-const DECADES: [f64; 4] = [1.5, 3.0, 6.0, 3.0];
+const DECADES: [f64; 4] = [1.5, 3.0, 6.0, 12.0];
 
 /// How to search.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +81,8 @@ pub fn search<M: Residuals>(
 ) -> Outcome<M> {
     let guess: Vec<f64> = unknowns.iter().map(|unknown| unknown.guess).collect();
     let mut first = model.clone();
+    let mut lone =
+        first.evaluate(&guess, true).map_or(Vec::new(), |linearised| lone_steps(unknowns, &linearised.triangle()));
     let minimum = descend(&mut first, unknowns, &guess, plan.precision, &|_, _, _| false);
     let descent_work = (first.work() - model.work()).max(1.0);
     let mut solve_work = descent_work / minimum.as_ref().map_or(1.0, |minimum| 2.0 + 2.0 * minimum.iterations as f64);
@@ -98,8 +101,9 @@ pub fn search<M: Residuals>(
         progress(outcome.starts);
         let count = ((0.3 * budget / solve_work) as usize).min((60 * searched) << round).max(2 * descents);
         let base = outcome.found.first().map_or(model, |found| &found.model).clone();
-        let points =
+        let mut points =
             scatter(unknowns, outcome.found.first().map(|found| &found.minimum.x[..]), count, decades, &mut random);
+        points.append(&mut lone);
         let screen = |x: Vec<f64>| {
             let mut model = base.clone();
             let sum = model.evaluate(&x, false).map(|linearised| linearised.sum_of_squares());
@@ -110,22 +114,33 @@ pub fn search<M: Residuals>(
         let starts = choose_starts(unknowns, screened.into_iter().flatten().collect(), descents);
         outcome.starts += starts.len();
         let allowance = base.work() + (4.0 * budget / descents as f64).max(descent_work);
+        let confirmations = AtomicUsize::new(0);
         let abandon = |x: &[f64], sum: f64, work: f64| {
-            sum > best && (work > allowance || outcome.found.iter().any(|found| found.holds(unknowns, x, sum, 0.0)))
+            let bowl = outcome.found.iter().position(|found| sum > best && found.holds(unknowns, x, sum, 0.0));
+            confirmations.fetch_add(usize::from(bowl == Some(0)), Ordering::Relaxed);
+            bowl.is_some() || (sum > best && work > allowance)
         };
-        let from = |start: &Vec<f64>| {
+        let from = |(index, start): (usize, &Vec<f64>)| {
             let mut model = base.clone();
-            let minimum = descend(&mut model, unknowns, start, plan.precision, &abandon)?;
+            let mut start = start.clone();
+            // Unknowns with no range are often positive by nature, so half the starts keep their signs at first.
+            if index % 2 == 0
+                && let Some(signed) = keeping_signs(unknowns, &start)
+            {
+                start = descend(&mut model, &signed, &start, plan.precision, &abandon)?.x;
+            }
+            let minimum = descend(&mut model, unknowns, &start, plan.precision, &abandon)?;
             (minimum.stop != Stop::Requested).then(|| Found::new(minimum, model))
         };
-        let reached: Vec<Found<M>> = starts.par_iter().filter_map(from).collect();
+        let reached: Vec<Found<M>> = starts.par_iter().enumerate().filter_map(from).collect();
+        let confirmed = 4 * confirmations.into_inner() >= starts.len().max(5);
         reached.into_iter().for_each(|found| outcome.add(unknowns, found, plan.resolution));
         let now = outcome.found.first().map_or(f64::INFINITY, |found| found.minimum.sum);
         let improved = now < 0.9 * best - plan.resolution;
-        if plan.starts.is_some()
-            || (now <= plan.good_sum && (!improved || now <= plan.resolution))
-            || (budget >= BUDGET_RANGE[1] && !improved && round > 0)
-        {
+        // A minimum that many starts fall into is trusted sooner, even if it leaves much unexplained.
+        let tolerated = plan.good_sum * if confirmed { 20.0 * 5f64.powi(round as i32) } else { 1.0 };
+        let exhausted = budget >= BUDGET_RANGE[1] && round > 0;
+        if plan.starts.is_some() || now <= plan.resolution || (!improved && (now <= tolerated || exhausted)) {
             break;
         }
         budget = (3.0 * budget).min(BUDGET_RANGE[1]);
@@ -138,12 +153,48 @@ impl<M> Outcome<M> {
         let Minimum { x, sum, .. } = &new.minimum;
         let beats = |known: &Found<M>| {
             let unfinished = known.minimum.stop != Stop::Converged && new.minimum.stop == Stop::Converged;
-            *sum < known.minimum.sum * if unfinished { 1.0 } else { 0.995 } - resolution
+            let tied = (sum - known.minimum.sum).abs() <= 1e-6 * sum + resolution;
+            let nearer = remoteness(unknowns, x) < 0.7 * remoteness(unknowns, &known.minimum.x);
+            (tied && nearer) || *sum < known.minimum.sum * if unfinished { 1.0 } else { 0.995 } - resolution
         };
         if !self.found.iter().any(|known| !beats(known) && known.holds(unknowns, x, *sum, resolution)) {
             self.found.insert(self.found.iter().position(beats).unwrap_or(self.found.len()), new);
         }
     }
+}
+
+/// The guess with one unknown moved by its own Gauss-Newton step, where that is a long one. This
+/// corrects a gain that is wrong by any factor.
+fn lone_steps(unknowns: &[Unknown], triangle: &Triangle) -> Vec<Vec<f64>> {
+    let steps = triangle.gradient().zip(triangle.lengths()).map(|(gradient, length)| -gradient / (length * length));
+    let moved = |(j, step): (usize, f64)| {
+        let mut point: Vec<f64> = unknowns.iter().map(|unknown| unknown.guess).collect();
+        point[j] = (point[j] + step).clamp(unknowns[j].range[0], unknowns[j].range[1]);
+        (unknowns[j].searched && step.is_finite() && step.abs() > 10.0 * unknowns[j].guess.abs()).then_some(point)
+    };
+    steps.enumerate().filter_map(moved).collect()
+}
+
+/// The unknowns with each open range cut to the side on which `x` lies, if there is any such range.
+fn keeping_signs(unknowns: &[Unknown], x: &[f64]) -> Option<Vec<Unknown>> {
+    let is_open = |unknown: &Unknown| {
+        unknown.searched && unknown.guess != 0.0 && unknown.range.iter().all(|end| end.is_infinite())
+    };
+    let signed = |(unknown, &x): (&Unknown, &f64)| match is_open(unknown) {
+        true => Unknown { range: if x > 0.0 { [0.0, f64::INFINITY] } else { [f64::NEG_INFINITY, 0.0] }, ..*unknown },
+        false => *unknown,
+    };
+    unknowns.iter().any(is_open).then(|| unknowns.iter().zip(x).map(signed).collect())
+}
+
+/// How far a point is from the guess.
+fn remoteness(unknowns: &[Unknown], x: &[f64]) -> f64 {
+    let own = |(unknown, x): (&Unknown, &f64)| match x / unknown.guess {
+        ratio if ratio > 0.0 && ratio.is_finite() => ratio.ln().abs(),
+        ratio if ratio < 0.0 && ratio.is_finite() => 3.0 + (-ratio).ln().abs(),
+        _ => x.abs().ln_1p(),
+    };
+    unknowns.iter().zip(x).filter(|pair| pair.0.searched).map(own).sum()
 }
 
 /// A Latin hypercube over the ranges, or over some decades round the guess where they are open.

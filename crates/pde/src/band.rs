@@ -4,16 +4,17 @@
 //! follows the staircase that the elements make, which is a third of the full band's work. Pivots
 //! are compared after scaling rows and columns, so the choice does not depend on units.
 
-use crate::lanes::{Linear, add_scaled, dot};
+use crate::lanes::{Linear, dot};
 use multiversion::multiversion;
 
 /// The diagonal stays the pivot unless another candidate is this much larger.
 const PIVOT_THRESHOLD: f64 = 30.0;
+const CHUNK: usize = 4;
 
 #[derive(Clone, Debug)]
 struct Band {
     size: usize,
-    /// Entry (i, j) is at `i·stride + reach + j`. A row has room for the fill that pivoting brings.
+    /// Entry (i, j) is at `i·stride + j`, after a margin. A row has room for the fill that pivoting brings.
     entries: Vec<f64>,
     reach: usize,
     stride: usize,
@@ -24,6 +25,7 @@ struct Band {
     inverse_diagonal: Vec<f64>,
     multipliers: Vec<f64>,
     row_scales: Vec<f64>,
+    pivot_row: Vec<f64>,
 }
 
 impl Band {
@@ -33,7 +35,7 @@ impl Band {
         let stride = (3 * reach).min(size);
         Band {
             size,
-            entries: vec![0.0; size * (stride + 1) + reach],
+            entries: vec![0.0; size * (stride + 1) + CHUNK],
             reach,
             stride,
             pattern,
@@ -42,12 +44,13 @@ impl Band {
             inverse_diagonal: vec![0.0; size],
             multipliers: vec![0.0; size * reach],
             row_scales: vec![0.0; size],
+            pivot_row: vec![0.0; stride + CHUNK],
         }
     }
 
     #[inline(always)]
     fn at(&self, row: usize, column: usize) -> usize {
-        row * self.stride + self.reach + column
+        CHUNK + row * self.stride + column
     }
 
     #[inline(always)]
@@ -86,14 +89,23 @@ impl Band {
                 return false;
             }
             self.inverse_diagonal[k] = inverse;
-            let (above, below) = self.entries.split_at_mut(diagonal + end - k);
-            let upper = &above[diagonal + 1..];
+            // Chunks are counted back from the row's end, so that each pivot rewrites the very
+            // chunks that the last one stored. Shifted ones would stall the processor.
+            let width = (end - k - 1).next_multiple_of(CHUNK);
+            let upper = &mut self.pivot_row[..width];
+            let from = &self.entries[diagonal + end - k - width..][..width];
+            for (index, (copy, &entry)) in upper.iter_mut().zip(from).enumerate() {
+                *copy = if index + end - k > width { entry } else { 0.0 };
+            }
             for row in k + 1..last {
-                let start = (row - k) * self.stride - (end - k);
-                let multiplier = below[start] * inverse;
+                let column = diagonal + (row - k) * self.stride;
+                let multiplier = self.entries[column] * inverse;
                 self.multipliers[k * self.reach + row - k - 1] = multiplier;
                 if multiplier != 0.0 {
-                    add_scaled(&mut below[start + 1..], -multiplier, upper);
+                    let targets = self.entries[column + end - k - width..][..width].as_chunks_mut::<CHUNK>().0;
+                    for (target, upper) in targets.iter_mut().zip(upper.as_chunks::<CHUNK>().0) {
+                        *target = std::array::from_fn(|lane| target[lane] - multiplier * upper[lane]);
+                    }
                     self.ends[row] = self.ends[row].max(end);
                 }
             }

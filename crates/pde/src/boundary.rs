@@ -26,7 +26,7 @@ pub struct Shape {
     pub moving: Vec<usize>,
     /// The fields under a derivative in time.
     pub stored: Vec<usize>,
-    read: Vec<usize>,
+    line: usize,
 }
 
 impl Shape {
@@ -36,7 +36,7 @@ impl Shape {
             diffusing: slopes(graph, balance.flux),
             moving: [fields(graph, balance.flux), slopes(graph, balance.source)].concat(),
             stored: stored.flat_map(|storage| fields(graph, storage)).collect(),
-            read: fields(graph, balance.source),
+            line: balance.line,
         }
     }
 
@@ -103,14 +103,12 @@ fn takers(graph: &Graph, shapes: &[Shape], at_lower_end: &[Option<Equation>], co
         if !sloped.is_empty() {
             return share(&shape.diffusing, &sloped).then_some(0);
         }
-        // In a beam, w″ = M takes the slope of w, and the equation of M takes its value.
-        let defines = |other: &Shape| {
-            other.stored.is_empty() && share(&other.diffusing, &valued) && share(&other.read, &shape.diffusing)
-        };
+        // A line of fourth order was split in two, and either half can take a value of the other's.
+        let split = |other: &Shape| other.line == shape.line && share(&other.diffusing, &valued);
         let involved = first_order.iter().any(|&other| share(&shapes[other].moving, &valued));
         match shape.order() {
             2 if share(&shape.diffusing, &valued) => Some(0),
-            2 if shapes.iter().any(defines) => Some(4),
+            2 if shapes.iter().any(split) => Some(4),
             1 if share(&shape.stored, &valued) && involved => Some(1),
             1 if at_lower_end[equation].is_some() => None,
             1 if share(&shape.moving, &valued) => Some(2),

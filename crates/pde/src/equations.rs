@@ -185,6 +185,8 @@ pub enum Failure {
     Chatters(f64),
     /// The condition on this line stands where a state that only drifts leaves the domain.
     Outflow(usize),
+    /// The equation on this line has a negative diffusion coefficient.
+    Backward(usize),
     /// The ends of space are out of order, or a point lies outside them.
     Outside,
 }

@@ -7,8 +7,8 @@ use crate::model::Run;
 use crate::reduce::X;
 use formula::{Axis, Graph, Id, Input, Program, Slot, Symbol};
 
-/// How many different starts [`Guess::unknowns`] has.
-pub const ATTEMPTS: usize = 4;
+/// After four starts that use what is known, algebraic states are tried at these values.
+const DECADES: [f64; 6] = [1e3, 1e-3, 1e6, 1e-7, 30.0, -1.0];
 
 #[derive(Clone, Debug)]
 pub struct Guess {
@@ -60,6 +60,18 @@ impl Guess {
         }
     }
 
+    /// The starts to try in turn. Algebraic states begin above zero, where the physical root is.
+    pub fn attempts(nonlinear: bool, has_fields: bool) -> impl Iterator<Item = usize> {
+        let count = if !nonlinear {
+            1
+        } else if has_fields {
+            4
+        } else {
+            4 + DECADES.len()
+        };
+        (0..count).map(move |attempt| if count > 4 && attempt < 2 { 1 - attempt } else { attempt })
+    }
+
     /// One of the starts. The first trusts the conditions and the second the hints. The others move
     /// off zero, where many equations degenerate.
     pub fn unknowns(&self, mesh: &Mesh, run: &Run, time: f64, attempt: usize) -> Vec<f64> {
@@ -84,7 +96,8 @@ impl Guess {
                 0 => suggested.or(hint).unwrap_or(0.0),
                 1 => hint.or(suggested).unwrap_or(1.0),
                 2 => suggested.unwrap_or(0.0) + bump * hint.filter(|&hint| hint != 0.0).unwrap_or(1.0),
-                _ => 1.0,
+                3 => 1.0,
+                _ => suggested.unwrap_or(DECADES[attempt - 4]),
             }
         };
         let mut unknowns = vec![0.0; mesh.banded];

@@ -22,13 +22,16 @@ mod probe;
 mod reduce;
 mod resolution;
 mod sizes;
+mod stabilise;
 mod step;
 mod survey;
 mod switches;
 mod system;
 mod tableau;
+mod visited;
 
 pub use equations::{Condition, Equation, Equations, Failure, Fault, Jump, Place, Space, State, Trigger};
 pub use model::{Model, Run, Solved, Work};
 pub use probe::{Probe, Probes};
 pub use resolution::Resolution;
+pub use visited::Visited;

@@ -16,8 +16,8 @@ use crate::tableau::{self, LAST};
 const RESTART_SHARE: f64 = 1e-5;
 /// A step spans at most this share of the run, so that it cannot leap over a pulse.
 const LONGEST_SHARE: f64 = 0.25;
-/// This many events in a row with no time between them mean that a switch slides.
-const MOST_INSTANT_EVENTS: usize = 12;
+/// This many events within a thousandth of the time so far mean that a switch slides.
+const MOST_CROWDED_EVENTS: usize = 200;
 
 pub struct March<'a, 'r> {
     pub model: &'a Model,
@@ -33,7 +33,10 @@ pub struct March<'a, 'r> {
     /// The first step after the latest restart.
     first_length: f64,
     attempts_left: usize,
-    instant_events: usize,
+    restarted: f64,
+    failures: usize,
+    /// The times of the latest events.
+    events: Vec<f64>,
 }
 
 impl<'a, 'r> March<'a, 'r> {
@@ -50,7 +53,9 @@ impl<'a, 'r> March<'a, 'r> {
             length: f64::INFINITY,
             first_length: f64::INFINITY,
             attempts_left: 0,
-            instant_events: 0,
+            restarted: stepper.time,
+            failures: 0,
+            events: Vec::new(),
             model,
             run,
             stepper,
@@ -67,6 +72,8 @@ impl<'a, 'r> March<'a, 'r> {
         self.stepper.latches = guards.collect();
         self.stepper.newton.prepare(marks[0].at, 1.0, &self.stepper.latches, &[]);
         self.stepper.newton.store(&mut self.stepper.stages[0]);
+        self.survey.note_arguments(&self.stepper.newton.operator);
+        self.model.check_direction(&mut self.stepper.newton.operator)?;
         for (index, pair) in marks.windows(2).enumerate() {
             let fired = self.model.jumps_at(&pair[0].sources);
             fired.into_iter().try_for_each(|jump| self.jump(jump))?;
@@ -97,6 +104,7 @@ impl<'a, 'r> March<'a, 'r> {
         }
         if restart {
             self.before_restart = Some((stepper.stages[0].clone(), from.at));
+            self.restarted = from.at;
             self.length = (2.0 * self.first_length).min(stepper.tolerance.sqrt() * self.time_to_next_reading());
         }
     }
@@ -153,12 +161,19 @@ impl<'a, 'r> March<'a, 'r> {
             let (end, dense) = self.choose_end(to.at, self.length.min(longest));
             let length = end - now;
             let error = match self.attempt(end) {
-                Ok(()) => self.stepper.error(end, dense),
+                Ok(()) => self.stepper.error(end, dense) / self.leniency(end),
                 Err(failure @ Failure::Stuck(_)) => return Err(failure),
                 Err(failure) if length < (1e-6 * negligible).max(1e3 * f64::EPSILON * now.abs()) => {
                     return Err(if failure == Failure::Diverged { Failure::Stuck(now) } else { failure });
                 }
                 Err(_) => {
+                    // High-order elements undershoot at a dry front, and may then have no solution at all.
+                    self.failures += 1;
+                    if self.stepper.newton.operator.mesh.element.degree > 1
+                        && self.failures > 60 + self.vertices.len() / 20
+                    {
+                        return Err(Failure::Stuck(now));
+                    }
                     (self.length, growth) = (0.25 * length, 1.0);
                     continue;
                 }
@@ -178,11 +193,16 @@ impl<'a, 'r> March<'a, 'r> {
             // A step that was cut short to meet a mark says nothing against the longer one.
             self.length = (length * factor.clamp(0.5, growth)).max(if factor > 1.0 { self.length } else { 0.0 });
             growth = 5.0;
-            if self.vertices.len() == 2 {
-                self.model.check_inflow(self.survey, self.stepper.newton.operator.mesh)?;
-            }
         }
         Ok(None)
+    }
+
+    /// Diffusion forgets: an error made just after a restart, in the thin layer there, has faded by
+    /// the next reading.
+    fn leniency(&self, end: f64) -> f64 {
+        let reading = self.stepper.time + self.time_to_next_reading();
+        let ratio = (reading - self.restarted) / (end - self.restarted);
+        if self.model.forgets && ratio.is_finite() { ratio.clamp(1.0, 300.0) } else { 1.0 }
     }
 
     /// The end of a step of about this length, on a reading or a mark if one is near, since the
@@ -233,8 +253,8 @@ impl<'a, 'r> March<'a, 'r> {
         let shortest = now + (1e-9 * (planned - now)).max(64.0 * f64::EPSILON * now.abs());
         let mut end = (self.stepper.time + fraction * (planned - self.stepper.time)).max(shortest);
         let instant = fraction < 1e-6;
-        self.instant_events = if instant { self.instant_events + 1 } else { 0 };
-        if self.instant_events > MOST_INSTANT_EVENTS * self.model.guards.len() {
+        self.events.push(end);
+        if self.events_pile_up() {
             return Err(Failure::Chatters(now));
         }
         let slopes = tableau::dense(1.0, 1);
@@ -261,6 +281,16 @@ impl<'a, 'r> March<'a, 'r> {
             self.model.jumps_on(guard).into_iter().try_for_each(|jump| self.jump(jump))?;
         }
         Ok(Mark { motion, jump: true, ..Mark::fixed(end) })
+    }
+
+    /// Whether events crowd, or come ever faster, as the bounces of a ball do.
+    fn events_pile_up(&self) -> bool {
+        let (count, elapsed) = (self.events.len(), self.now() - self.vertices[0]);
+        let span = |back: usize, length: usize| self.events[count - 1 - back] - self.events[count - 1 - back - length];
+        let crowded =
+            count > MOST_CROWDED_EVENTS && span(0, MOST_CROWDED_EVENTS) < (1e-3 * elapsed).max(1e-9 * self.length);
+        crowded
+            || (count > 12 && (0..5).all(|k| span(2 * k, 2) < 0.95 * span(2 * k + 2, 2)) && span(0, 2) < 0.02 * elapsed)
     }
 
     /// Moves the derivatives along with the time of an event, and returns that time's own.
@@ -307,7 +337,7 @@ impl<'a, 'r> March<'a, 'r> {
         newton.store(&mut point);
         (newton.memory, newton.d_memory) = (point.storages.clone(), point.d_storages.clone());
         newton.prepare(time, 1.0, &stepper.latches, &drifts);
-        newton.settle(&mut point, &mut stepper.sizes)?;
+        newton.settle(&mut point, &mut stepper.sizes, None)?;
         newton.differentiate(&mut point);
         stepper.stages[0] = stepper.newton.point(&point);
         stepper.newton.prepare(time, 1.0, &stepper.latches, &drifts);

@@ -36,7 +36,7 @@ pub struct Mesh {
 /// Runs `$body` with `$count` as a constant for the usual degrees, so that its loops unroll.
 macro_rules! unrolled {
     ($mesh:expr, $count:ident => $body:expr) => {
-        unrolled!($mesh, $count => $body; 5 7 9 11)
+        unrolled!($mesh, $count => $body; 2 7 9 11)
     };
     ($mesh:expr, $count:ident => $body:expr; $($usual:literal)*) => {
         match $mesh.element.degree + 1 {

@@ -3,12 +3,12 @@
 use crate::boundary::{self, Closure, Shape};
 use crate::equations::{Equations, Failure, Fault, Place, State, Trigger};
 use crate::grid::{Grid, Mark};
-use crate::guess::{ATTEMPTS, Guess};
+use crate::guess::Guess;
 use crate::lanes::WIDTH;
 use crate::march::March;
 use crate::mesh::Mesh;
 use crate::newton::{Newton, Point};
-use crate::operator::Operator;
+use crate::operator::{Operator, Part};
 use crate::probe::{Probes, Recorder, Source};
 use crate::reduce::{Balance, Guard, Lumped, Reduced, X, reduce};
 use crate::resolution::Resolution;
@@ -16,7 +16,7 @@ use crate::sizes::{Extent, Sizes};
 use crate::step::Stepper;
 use crate::survey::{Flow, Survey};
 use crate::switches::Switches;
-use crate::system::{Form, System};
+use crate::system::{Form, System, stage};
 use formula::{Axis, Graph, Id, Symbol};
 use std::ops::Range;
 
@@ -53,6 +53,8 @@ pub struct Model {
     pub(crate) inflows: Vec<Inflow>,
     /// Whether the coordinate stands in the equations, as a radius does.
     pub(crate) is_radial: bool,
+    /// Whether the fields diffuse, and none is carried unchanged or as a wave.
+    pub(crate) forgets: bool,
 }
 
 /// What one run is asked for.
@@ -99,6 +101,8 @@ pub struct Solved {
     pub gradients: Vec<f64>,
     /// How far below zero the base of a fractional power went, as a share of its magnitude.
     pub undershoot: f64,
+    /// Where the unknown functions were called.
+    pub visited: crate::Visited,
     /// What it took.
     pub work: Work,
     pub(crate) mesh: Mesh,
@@ -156,6 +160,7 @@ impl Model {
         let all_terms: Vec<Id> =
             terms.iter().copied().chain(initial.iter().flat_map(Form::terms)).chain(jump_values).collect();
         let x = graph.symbol(Symbol::Coordinate(X));
+        let shapes: Vec<Shape> = form.fields.iter().map(|balance| Shape::of(graph, balance)).collect();
         Ok(Model {
             first: System::compile(graph, initial.as_ref().unwrap_or(&form), &sites, &[]),
             marching: initial.is_some().then(|| System::compile(graph, &form, &sites, &latches)),
@@ -164,6 +169,9 @@ impl Model {
             time: Switches::find(graph, Axis::Time, &times, &terms),
             inflows: inflows(graph, &form),
             is_radial: form.fields.iter().any(|balance| graph.reads(balance.flux, x) || graph.reads(balance.source, x)),
+            forgets: reduced.rates.is_empty()
+                && shapes.iter().any(|shape| shape.order() == 2)
+                && shapes.iter().all(|shape| shape.order() != 1),
             guards: reduced.guards,
             derived,
             jumps,
@@ -173,6 +181,11 @@ impl Model {
     /// How many fields there are, with those that the solver added.
     pub fn fields(&self) -> usize {
         self.first.fields
+    }
+
+    /// Whether the equations are linear in the states.
+    pub fn is_linear(&self) -> bool {
+        self.marching.as_ref().unwrap_or(&self.first).variation != crate::system::Variation::WithState
     }
 
     pub(crate) fn jumps_at(&self, sources: &[usize]) -> Vec<usize> {
@@ -185,13 +198,26 @@ impl Model {
         (0..self.jumps.len()).filter(|&jump| self.jumps[jump].guard == Some(guard)).collect()
     }
 
-    pub(crate) fn check_inflow(&self, survey: &Survey, mesh: &Mesh) -> Result<(), Failure> {
-        let leaves = |inflow: &&Inflow| {
-            let flow =
-                survey.flows[if inflow.outward < 0.0 { 0 } else { mesh.elements - 1 } * mesh.fields + inflow.field];
-            flow.orientation != 0.0 && flow.velocity * inflow.outward * flow.orientation.signum() > 0.99 * flow.speed
-        };
-        self.inflows.iter().find(leaves).map_or(Ok(()), |inflow| Err(Failure::Outflow(inflow.line)))
+    /// Refuses a problem that is ill-posed at its latest evaluation: diffusion that runs backward
+    /// everywhere, or a drifting state with its condition downstream.
+    pub(crate) fn check_direction(&self, operator: &mut Operator) -> Result<(), Failure> {
+        operator.run(stage::DIAGNOSIS);
+        let Part { block, registers, .. } = &operator.parts[0];
+        for transport in &block.transport {
+            let [speed, diffusion, capacity] =
+                [transport.speed, transport.diffusion, transport.capacity].map(|slot| registers.get(slot));
+            if transport.alone && diffusion.iter().zip(capacity).all(|(diffusion, capacity)| diffusion * capacity < 0.0)
+            {
+                return Err(Failure::Backward(transport.line));
+            }
+            for inflow in self.inflows.iter().filter(|inflow| inflow.field == transport.field) {
+                let end = if inflow.outward < 0.0 { 0 } else { speed.len() - 1 };
+                if speed[end] * inflow.outward * capacity[end] > 0.0 {
+                    return Err(Failure::Outflow(inflow.line));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn mesh(&self, resolution: &Resolution, run: &Run) -> Result<Mesh, Failure> {
@@ -221,11 +247,13 @@ impl Model {
         };
         // Rates at the start need a step after it, however short.
         let end = if end > start.at { end } else { start.at + 1e-9 * start.at.abs().max(1e-3) };
-        if let Some(plan) = resolution.time.as_ref().filter(|_| !self.time.move_with_parameters()) {
+        // Events fall at other times in every run, so no steps can be repeated.
+        let steps = resolution.time.as_ref().filter(|_| self.guards.is_empty());
+        if let Some(plan) = steps.filter(|_| !self.time.move_with_parameters()) {
             return self.repeat(resolution, run, mesh, &plan.marks, Some(plan));
         }
         let marks = self.time.marks([start.clone(), Mark::fixed(end)], &named[1..], run.parameters, run.inputs);
-        let plan = resolution.time.as_ref().and_then(|plan| plan.follow(&marks));
+        let plan = steps.and_then(|plan| plan.follow(&marks));
         self.repeat(resolution, run, mesh, &marks, plan.as_ref())
     }
 
@@ -254,23 +282,31 @@ impl Model {
         let parameters = if run.derivatives { run.parameters.len() } else { 0 };
         let groups = parameters.div_ceil(WIDTH);
         let newton = |system| Newton::new(Operator::new(system, &mesh, run.parameters, run.inputs, groups), groups);
-        let mut sizes = Sizes::new(mesh.fields, mesh.banded, self.first.lumped, &self.derived, &resolution.extents);
+        let mut sizes = Sizes::new(
+            mesh.fields,
+            mesh.banded,
+            self.first.lumped,
+            &self.derived,
+            &resolution.extents,
+            resolution.relative_floor(),
+        );
         let (mut recorder, mut survey) = (Recorder::new(run.probes, &mesh, parameters), Survey::new(&mesh));
         let time = marks.first().map_or(f64::NAN, |mark| mark.at);
 
         let mut first = newton(&self.first);
         let start = self.first_state(&mut first, resolution, run, time, &mut sizes)?;
         sizes.reach(&start.unknowns);
+        first.operator.evaluate(&start.unknowns);
+        survey.note_arguments(&first.operator);
         let (mut work, mut steps) = (first.work, None);
         recorder.record(marks.first().map_or(f64::INFINITY, |mark| mark.at), &Source::Instant(&start));
         if let Some(system) = self.marching.as_ref().filter(|_| !marks.is_empty()) {
-            let stepper = Stepper::new(newton(system), &start, sizes, resolution.tolerance, time);
+            let stepper = Stepper::new(newton(system), &start, sizes, resolution.step_tolerance(), time);
             let mut march = March::new(self, run, stepper, &mut recorder, &mut survey);
             steps = Some(Grid { vertices: march.run(marks, plan, resolution.most_steps)?, marks: marks.to_vec() });
             work += march.stepper.newton.work;
             sizes = march.stepper.sizes;
         } else {
-            first.operator.evaluate(&start.unknowns);
             survey.measure(&mut first.operator, &start.unknowns, 1.0, true);
         }
         let [at_node, at_points] = self.marching.as_ref().unwrap_or(&self.first).operations();
@@ -294,6 +330,7 @@ impl Model {
             extents: sizes.reached,
             roughness,
             flows: survey.flows,
+            visited: survey.visited,
             mesh,
         })
     }
@@ -311,12 +348,13 @@ impl Model {
         let nonlinear = self.first.variation == crate::system::Variation::WithState;
         let warm = resolution.start.iter().filter(|_| nonlinear).map(|(old, unknowns)| mesh.interpolate(old, unknowns));
         let cold =
-            (0..if nonlinear { ATTEMPTS } else { 1 }).map(|attempt| self.guess.unknowns(mesh, run, time, attempt));
+            Guess::attempts(nonlinear, mesh.fields > 0).map(|attempt| self.guess.unknowns(mesh, run, time, attempt));
         newton.prepare(time, 0.0, &[], &[]);
         let mut failure = None;
-        for unknowns in warm.chain(cold) {
+        for (attempt, unknowns) in warm.chain(cold).enumerate() {
+            newton.keeps_signs = mesh.fields == 0 && attempt <= usize::from(resolution.start.is_some());
             let mut point = newton.point(&Point { unknowns, ..Point::default() });
-            match newton.settle(&mut point, sizes) {
+            match newton.settle(&mut point, sizes, None) {
                 Ok(()) => {
                     newton.differentiate(&mut point);
                     return Ok(point);

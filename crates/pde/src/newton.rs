@@ -46,6 +46,8 @@ pub struct Newton<'a> {
     pub memory: Vec<f64>,
     pub d_memory: Vec<Lanes>,
     pub work: Work,
+    /// Whether damped steps stop short of changing any sign. A pole at zero hides such a step's error.
+    pub keeps_signs: bool,
     update: Vec<f64>,
     scratch: Vec<f64>,
     d_scratch: Vec<Lanes>,
@@ -65,6 +67,7 @@ impl<'a> Newton<'a> {
             scratch: vec![0.0; points],
             d_scratch: vec![Lanes::default(); points],
             work: Work::default(),
+            keeps_signs: false,
             time: 0.0,
             shift: 0.0,
             factored: f64::NAN,
@@ -121,6 +124,12 @@ impl<'a> Newton<'a> {
         Ok(())
     }
 
+    /// Finds what rounding makes of each state, when progress is slow enough to suspect it.
+    pub fn find_noise(&mut self, sizes: &mut Sizes) {
+        self.operator.rounding(&mut self.scratch, &mut self.update);
+        sizes.set_noise(&self.update);
+    }
+
     /// Takes the last update. The storages follow it linearly, which conserves them exactly.
     fn finish(&mut self, point: &mut Point) {
         self.update.iter_mut().for_each(|update| *update = -*update);
@@ -130,7 +139,7 @@ impl<'a> Newton<'a> {
     }
 
     /// Solves a stage from a good prediction, to a share of the step's tolerance.
-    pub fn correct(&mut self, point: &mut Point, sizes: &Sizes, tolerance: f64) -> Result<(), Failure> {
+    pub fn correct(&mut self, point: &mut Point, sizes: &mut Sizes, tolerance: f64) -> Result<(), Failure> {
         let variation = self.operator.system.variation;
         // Equal steps differ by the rounding of their end times.
         let reusable = |slack: f64| (self.factored / self.shift - 1.0).abs() < slack;
@@ -154,32 +163,41 @@ impl<'a> Newton<'a> {
                 return Ok(());
             }
             add_scaled(&mut point.unknowns, -1.0, &self.update);
+            if contraction > 0.5 {
+                self.find_noise(sizes);
+            }
             refresh = self.groups > 0 || contraction > 0.1 || size > 0.03;
             previous = size;
         }
         Err(self.failure(Failure::Diverged))
     }
 
-    /// Solves from a poor guess, to rounding. The damping is Deuflhard's test of natural
+    /// Solves from a poor guess, to rounding or, with less patience, to a step's tolerance.
+    /// The damping is Deuflhard's test of natural
     /// monotonicity, which no scaling of the equations can upset.
-    pub fn settle(&mut self, point: &mut Point, sizes: &mut Sizes) -> Result<(), Failure> {
+    pub fn settle(&mut self, point: &mut Point, sizes: &mut Sizes, tolerance: Option<f64>) -> Result<(), Failure> {
         let (mut direction, mut trial) = (Vec::new(), Vec::new());
         let mut length: f64 = 1.0;
-        for _ in 0..MOST_DAMPED_ITERATIONS {
+        let (settled, iterations, shortest) =
+            tolerance.map_or((SETTLED, MOST_DAMPED_ITERATIONS, 1e-12), |tolerance| (0.1 * tolerance, 25, 1e-3));
+        for _ in 0..iterations {
             sizes.weigh(&point.unknowns);
             self.find_update(&point.unknowns, true, sizes)?;
             if !self.update.iter().sum::<f64>().is_finite() {
                 return Err(self.failure(Failure::Singular));
             }
             let size = sizes.largest(&self.update, &point.unknowns);
-            if self.is_linear() || size < SETTLED {
+            if self.is_linear() || size < settled {
                 self.finish(point);
                 return Ok(());
             }
             direction.clone_from(&self.update);
+            self.find_noise(sizes);
+            length = (10.0 * length).min(1.0);
+            let to_zero = point.unknowns.iter().zip(&direction).map(|(value, fall)| 0.99 * value / fall);
+            length = to_zero.filter(|&share| self.keeps_signs && share > 0.0).fold(length, f64::min);
             let weights = sizes.weights_towards(&point.unknowns, &direction);
             let norm = |vector: &[f64]| vector.iter().zip(&weights).map(|(v, w)| (v * w).powi(2)).sum::<f64>().sqrt();
-            length = (10.0 * length).min(1.0);
             loop {
                 trial.clone_from(&point.unknowns);
                 add_scaled(&mut trial, -length, &direction);
@@ -193,7 +211,7 @@ impl<'a> Newton<'a> {
                     return Ok(());
                 }
                 length /= 3.0;
-                if length < 1e-12 {
+                if length < shortest {
                     return Err(Failure::Diverged);
                 }
             }

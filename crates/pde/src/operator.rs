@@ -77,6 +77,7 @@ impl<'a> Part<'a> {
                 Setting::Weight => {
                     values.chunks_exact_mut(count).for_each(|w| w.copy_from_slice(&mesh.element.weights))
                 }
+                Setting::NodeShare => values.fill(2.0 / mesh.element.degree as f64),
                 Setting::Latch(_) => {}
             }
         }
@@ -273,6 +274,28 @@ impl<'a> Operator<'a> {
             }
         }
         self.matrix.factor(sizes)
+    }
+
+    /// Writes how far rounding alone could move each unknown, by the latest factors.
+    pub fn rounding(&self, scratch: &mut [f64], change: &mut [f64]) {
+        change.fill(0.0);
+        for Part { block, registers, .. } in &self.parts[self.active()] {
+            let scratch = &mut scratch[..registers.points()];
+            for partial in
+                block.rows.by_port.iter().filter(|partial| !matches!(block.targets[partial.of].0, Port::Slope(_)))
+            {
+                let terms =
+                    registers.get(partial.slot).iter().zip(registers.get(block.ports[partial.by].1).iter().cycle());
+                scratch
+                    .iter_mut()
+                    .zip(terms)
+                    .for_each(|(size, (slope, value))| *size = f64::EPSILON * (slope * value).abs());
+                self.mesh.scatter(block.targets[partial.of].0, scratch, change);
+            }
+        }
+        // Unequal weights keep the rows' shares from cancelling.
+        change.iter_mut().enumerate().for_each(|(row, size)| *size *= 1.0 + 3.0 * (row % 3) as f64);
+        self.matrix.solve(change);
     }
 
     /// Evaluates the derivatives in the parameters, after the Jacobian.

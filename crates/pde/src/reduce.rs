@@ -65,6 +65,7 @@ struct Reducer<'a> {
 pub fn reduce(graph: &mut Graph, equations: &mut Equations, observed: &mut [Id]) -> Result<Reduced, Fault> {
     let lumped = equations.lumped.iter().map(|e| Lumped::local(e.residual, e.line)).collect();
     let mut reducer = Reducer { graph, equations, lumped, named: Vec::new(), derived: Vec::new(), rates: Vec::new() };
+    reducer.release_point_masses()?;
     reducer.name_operators(observed);
     let guards = reducer.guards();
     let mut fields = Vec::new();
@@ -110,6 +111,38 @@ pub fn slopes(graph: &Graph, formula: Id) -> Vec<usize> {
 }
 
 impl Reducer<'_> {
+    /// A point mass in an initial condition becomes a source that acts for an instant.
+    fn release_point_masses(&mut self) -> Result<(), Fault> {
+        let Some(start) = self.equations.start else { return Ok(()) };
+        for condition in self.equations.conditions.iter_mut().filter(|condition| condition.place == Place::Start) {
+            let (graph, Equation { residual, line }) = (&mut *self.graph, condition.equation);
+            let is_mass = |id: &Id| matches!(*graph.node(*id), Node::Derivative(X, of) if graph.node(of).is_step());
+            let masses: Vec<(Id, Id)> =
+                graph.pointwise(&[residual]).into_iter().filter(is_mass).map(|id| (id, Id::ZERO)).collect();
+            if masses.is_empty() {
+                continue;
+            }
+            let unsupported =
+                Fault::Unsupported { line, what: "a point mass at the start of a state that is stored nonlinearly" };
+            let [State::Field(field)] = State::within(graph, residual)[..] else { return Err(unsupported) };
+            let (value, time) = (State::Field(field).id(graph), graph.symbol(Symbol::Coordinate(Axis::Time)));
+            let (rate, expanded) =
+                (graph.derivative(Axis::Time, value), graph.expand(self.equations.fields[field].residual));
+            let capacity = graph.partial(expanded, rate);
+            let whole = graph
+                .root(residual, value)
+                .filter(|_| capacity != Id::ZERO && !graph.uses(capacity).any(Uses::STATE))
+                .ok_or(unsupported)?;
+            let (smooth, elapsed) = (graph.substitute(whole, &masses), graph.subtract(time, start));
+            let step = graph.binary(Binary::Less, Id::ZERO, elapsed);
+            let factors = [graph.subtract(whole, smooth), graph.derivative(Axis::Time, step)];
+            let source = factors.into_iter().fold(capacity, |product, factor| graph.multiply(product, factor));
+            self.equations.fields[field].residual = graph.subtract(self.equations.fields[field].residual, source);
+            condition.equation.residual = graph.subtract(value, smooth);
+        }
+        Ok(())
+    }
+
     /// Gives a state to each operator that a pointwise form cannot hold.
     fn name_operators(&mut self, observed: &mut [Id]) {
         let (fields, lumped) = (self.equations.fields.len(), self.lumped.len());

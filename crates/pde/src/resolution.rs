@@ -11,8 +11,10 @@ use crate::model::{Model, Run, Solved};
 use crate::sizes::Extent;
 use crate::survey::Flow;
 
-/// The two highest Legendre coefficients overstate the error at a point by about this much.
-const ROUGHNESS_ALLOWANCE: f64 = 10.0;
+/// The two highest Legendre coefficients overstate the error at a point, and the local errors of the
+/// steps understate their sum. At this ratio of the two, space and time share the error evenly.
+const ROUGHNESS_ALLOWANCE: f64 = 60.0;
+const ROUGHEST: f64 = 0.03;
 const MOST_STEPS: usize = 1_000_000;
 const MOST_PASSES: usize = 14;
 /// A failed solve is retried on a mesh halved this many times.
@@ -32,6 +34,9 @@ pub struct Resolution {
     /// The latest steady or initial state, from which Newton's method starts.
     pub(crate) start: Option<(Mesh, Vec<f64>)>,
     fixed_degree: bool,
+    depth: f64,
+    /// That of each element in the latest run, with the degree that it had.
+    roughness: (Vec<f64>, usize),
     /// A run gives up after this many steps, so that wild parameters cannot stall a search.
     pub(crate) most_steps: usize,
 }
@@ -47,6 +52,8 @@ impl Resolution {
             degree: degree.unwrap_or(Self::degree_for(tolerance)),
             fixed_degree: degree.is_some() || cells.is_some(),
             most_steps: MOST_STEPS,
+            depth: 1.0,
+            roughness: (Vec::new(), 0),
             cells,
             space: None,
             time: None,
@@ -56,8 +63,43 @@ impl Resolution {
         }
     }
 
+    /// Follows lumped states in relative terms down to this share of their size, as logarithms need.
+    pub fn down_to(self, depth: f64) -> Resolution {
+        Resolution { depth, ..self }
+    }
+
+    /// Linear elements are far less exact than the tolerance, so steps that meet it would be wasted.
+    pub(crate) fn step_tolerance(&self) -> f64 {
+        if self.degree == 1 && self.cells.is_none() {
+            (0.1 * self.tolerance.sqrt()).max(self.tolerance)
+        } else {
+            self.tolerance
+        }
+    }
+
+    pub(crate) fn relative_floor(&self) -> f64 {
+        (1e-2 * (self.tolerance / 1e-7).min(1.0).powi(4)).min(self.depth)
+    }
+
+    /// Halves every element, for an error that the elements' own indicators do not show.
+    pub fn halve(&mut self) {
+        if let Some(grid) = self.space.clone().filter(|grid| self.can_refine(2 * grid.cells())) {
+            self.set_vertices(&grid, &self.flows.clone(), grid.halved().vertices);
+        }
+    }
+
+    /// Refines by the latest run's roughness, which spares the first pass of an adaptation.
+    fn anticipate(&mut self) {
+        let (roughness, degree) = std::mem::take(&mut self.roughness);
+        if let Some(grid) = self.space.clone().filter(|grid| grid.cells() == roughness.len() && self.cells.is_none()) {
+            let expected: Vec<f64> =
+                roughness.iter().map(|rough| rough.min(1.0).powf(self.degree as f64 / degree as f64)).collect();
+            self.set_vertices(&grid, &self.flows.clone(), self.adapted_vertices(&grid, &expected, false));
+        }
+    }
+
     fn degree_for(tolerance: f64) -> usize {
-        if tolerance > 2e-5 { 6 } else { 8 }
+        if tolerance > 4e-6 { 6 } else { 8 }
     }
 
     /// The relative error that it aims at.
@@ -84,15 +126,22 @@ impl Resolution {
         self.time = None;
     }
 
-    /// A resolution that is finer everywhere, whatever the indicators say: two more degrees and
-    /// half the steps. The difference between the two measures this one's error.
+    /// A resolution that is finer everywhere, whatever the indicators say: half the steps, and two
+    /// more degrees or, for linear elements, half their length. The difference between the two measures this one's error.
     pub fn enriched(&self) -> Resolution {
-        Resolution {
-            degree: (self.degree + 2).min(HIGHEST_DEGREE),
-            time: self.time.as_ref().map(Grid::halved),
-            tolerance: self.tolerance / 16.0,
-            ..self.clone()
+        let time = self.time.as_ref().map(Grid::halved);
+        let mut enriched =
+            Resolution { time, most_steps: MOST_STEPS, tolerance: self.tolerance / 16.0, ..self.clone() };
+        match self.space.as_ref().filter(|_| self.degree == 1) {
+            Some(grid) => enriched.set_vertices(grid, &self.flows, grid.halved().vertices),
+            None => enriched.degree = (self.degree + 2).min(HIGHEST_DEGREE),
         }
+        enriched
+    }
+
+    /// Whether the mesh has all the elements that it may have, as it does at a front that never smooths.
+    pub fn is_saturated(&self) -> bool {
+        self.space.as_ref().is_some_and(|grid| grid.cells() >= self.most_elements())
     }
 
     /// Whether a run shows this mesh to be far too coarse for the parameters that it had.
@@ -103,6 +152,7 @@ impl Resolution {
 
     /// Keeps what makes the next run cheaper, and changes none of its results.
     pub fn remember(&mut self, solved: &Solved) {
+        self.roughness = (solved.roughness.clone(), solved.mesh.element.degree);
         self.start = Some((solved.mesh.clone(), solved.start.clone()));
         if self.time.is_none() {
             self.most_steps = 10 * solved.work.steps + 500;
@@ -111,12 +161,17 @@ impl Resolution {
     }
 
     fn allowed_roughness(&self) -> f64 {
-        ROUGHNESS_ALLOWANCE * self.tolerance
+        // The one mode of a linear element is its slope, and the error goes with the square of that.
+        if self.degree == 1 {
+            0.1 * self.tolerance.sqrt()
+        } else {
+            (ROUGHNESS_ALLOWANCE * self.tolerance).min(ROUGHEST)
+        }
     }
 
     /// A front that never smooths would take any number of elements, for little gain.
     fn most_elements(&self) -> usize {
-        (6.0 * self.tolerance.powf(-0.35)) as usize + self.space.as_ref().map_or(0, |grid| grid.marks.len())
+        (12.0 * self.allowed_roughness().powf(-0.35)) as usize + self.space.as_ref().map_or(0, |grid| grid.marks.len())
     }
 
     fn can_refine(&self, elements: usize) -> bool {
@@ -153,7 +208,7 @@ impl Resolution {
             let count = (high / low).log(4.0).ceil().min(40.0);
             return (0..=count as usize).map(|k| low * (high / low).powf(k as f64 / count)).collect();
         }
-        let count = self.cells.unwrap_or(3);
+        let count = self.cells.unwrap_or(if self.degree == 1 { 32 } else { 3 });
         (0..=count).map(|k| low + (high - low) * (k as f64 / count as f64)).collect()
     }
 
@@ -168,7 +223,7 @@ impl Resolution {
             let inward =
                 model.inflows.iter().find(|inflow| inflow.field == field).map_or(0.0, |inflow| -inflow.outward);
             let orientation = if flow.orientation != 0.0 { flow.orientation } else { flow.velocity * inward };
-            (excess > 0.0 && orientation != 0.0).then(|| Damping {
+            (excess > 0.0 && orientation != 0.0 && (self.degree > 1 || flow.diffusion == 0.0)).then(|| Damping {
                 element,
                 field,
                 strength: excess.copysign(orientation),
@@ -182,6 +237,7 @@ impl Resolution {
         let fields = flows.len() / old.cells();
         let parents = vertices.windows(2).map(|cell| old.cell_at(0.5 * (cell[0] + cell[1])));
         self.flows = parents.flat_map(|parent| &flows[parent * fields..][..fields]).copied().collect();
+        self.roughness.0.clear();
         self.space = Some(Grid { marks: old.marks.clone(), vertices });
     }
 
@@ -233,6 +289,7 @@ impl Model {
     pub fn adapt(&self, resolution: &mut Resolution, run: &Run) -> Result<Solved, Failure> {
         let mut adapted = resolution.clone();
         adapted.time = None;
+        adapted.anticipate();
         let (mut retries, mut work) = (0, crate::Work::default());
         for pass in 1.. {
             let mut solved = match self.solve(&adapted, run) {
@@ -267,7 +324,7 @@ impl Model {
                 }
             }
             if !again || pass >= MOST_PASSES {
-                adapted.time = solved.steps.take().filter(|_| self.guards.is_empty());
+                adapted.time = solved.steps.take();
                 solved.work = work;
                 *resolution = adapted;
                 return Ok(solved);

@@ -2,8 +2,6 @@
 
 /// A state that barely varies is measured against this share of its magnitude.
 const OFFSET_SHARE: f64 = 1e-2;
-/// A lumped state is followed in relative terms down to this share of its range.
-const RELATIVE_FLOOR: f64 = 1e-2;
 
 /// The least and the greatest value of a state.
 #[derive(Clone, Copy, Debug)]
@@ -31,25 +29,38 @@ impl Extent {
 pub struct Sizes {
     fields: usize,
     banded: usize,
+    /// A lumped state is followed in relative terms down to this share of its size.
+    floor: f64,
     /// Whether each state's error counts.
     controlled: Vec<bool>,
     /// What this run has reached so far, fields first.
     pub reached: Vec<Extent>,
     /// The size of each state, which also counts what an earlier run reached.
     by_state: Vec<f64>,
+    /// What rounding makes of each state. It matters for one that is a difference of larger ones.
+    noise: Vec<f64>,
     /// The magnitude of each unknown, for pivoting.
     pub by_unknown: Vec<f64>,
 }
 
 impl Sizes {
-    pub fn new(fields: usize, banded: usize, lumped: usize, derived: &[usize], earlier: &[Extent]) -> Sizes {
+    pub fn new(
+        fields: usize,
+        banded: usize,
+        lumped: usize,
+        derived: &[usize],
+        earlier: &[Extent],
+        floor: f64,
+    ) -> Sizes {
         let states = fields + lumped;
         Sizes {
             fields,
+            floor,
             banded,
             controlled: (0..states).map(|state| state < fields || !derived.contains(&(state - fields))).collect(),
             reached: vec![Extent::EMPTY; states],
             by_state: (0..states).map(|state| earlier.get(state).map_or(0.0, |extent| extent.size())).collect(),
+            noise: vec![0.0; states],
             by_unknown: vec![1.0; banded + lumped],
         }
     }
@@ -76,6 +87,12 @@ impl Sizes {
 
     pub fn of_lumped(&self, lumped: usize) -> f64 {
         self.by_state[self.fields + lumped]
+    }
+
+    pub fn set_noise(&mut self, rounding: &[f64]) {
+        for state in 0..self.noise.len() {
+            self.noise[state] = Some(self.peak(state, rounding)).filter(|noise| noise.is_finite()).unwrap_or(0.0);
+        }
     }
 
     /// Takes in an accepted state.
@@ -110,7 +127,10 @@ impl Sizes {
     #[inline(always)]
     fn measure(&self, state: usize, unknowns: &[f64]) -> f64 {
         let (size, peak) = (self.by_state[state], self.peak(state, unknowns));
-        let local = if state < self.fields { size } else { size.min(peak + RELATIVE_FLOOR * size) };
+        // What a state that grows from a seed will reach is no excuse for missing its growth.
+        let Extent([low, high]) = self.reached[state];
+        let so_far = if low > 0.0 || high < 0.0 { self.reached[state].magnitude().min(size) } else { size };
+        let local = if state < self.fields { size } else { size.min(peak + self.floor * so_far) };
         local.max(OFFSET_SHARE * peak).max(f64::MIN_POSITIVE)
     }
 
@@ -118,7 +138,7 @@ impl Sizes {
     pub fn largest(&self, update: &[f64], unknowns: &[f64]) -> f64 {
         let relative = |state: usize| {
             let peak = self.peak(state, update);
-            if self.controlled[state] || !peak.is_finite() {
+            if (self.controlled[state] && peak > 4.0 * self.noise[state]) || !peak.is_finite() {
                 peak / self.measure(state, unknowns).max(peak)
             } else {
                 0.0
@@ -139,6 +159,7 @@ impl Sizes {
             let inverse = 1.0 / measure.max(f64::MIN_POSITIVE);
             let count = if state < self.fields { self.banded / self.fields } else { 1 };
             (self.fold(state, error, 0.0, |sum, value| sum + (value * inverse).powi(2)) / count as f64).sqrt()
+                - 30.0 * self.noise[state] * inverse
         };
         (0..self.reached.len()).filter(|&state| self.controlled[state]).map(relative).fold(0.0, f64::max)
     }
@@ -147,7 +168,7 @@ impl Sizes {
     pub fn weights_towards(&self, unknowns: &[f64], update: &[f64]) -> Vec<f64> {
         let weight = |state: usize| {
             let size = self.by_state[state].max(self.peak(state, unknowns)).max(self.peak(state, update));
-            if self.controlled[state] && size > 0.0 { 1.0 / size } else { 0.0 }
+            if self.controlled[state] && size > 1e3 * self.noise[state] { 1.0 / size } else { 0.0 }
         };
         let weights: Vec<f64> = (0..self.reached.len()).map(weight).collect();
         (0..unknowns.len()).map(|unknown| weights[self.state_of(unknown)]).collect()

@@ -59,7 +59,7 @@ impl<'a> Stepper<'a> {
         self.prepare(&[], length, self.time + length, 1.0 / length);
         let [now, .., end] = &mut self.stages;
         end.unknowns.copy_from_slice(&now.unknowns);
-        self.newton.settle(end, &mut self.sizes)?;
+        self.newton.settle(end, &mut self.sizes, None)?;
         self.complete(LAST, 1.0 / length);
         self.trend.fill(0.0);
         self.stages.swap(0, LAST);
@@ -85,7 +85,11 @@ impl<'a> Stepper<'a> {
             if stage == 1 {
                 add_scaled(unknowns, C[1] * length, &self.trend);
             }
-            self.newton.correct(&mut rest[0], &self.sizes, self.tolerance)?;
+            if let Err(failure) = self.newton.correct(&mut rest[0], &mut self.sizes, self.tolerance) {
+                // At a root of a state, or a dry front, no step is short enough for the plain iteration.
+                rest[0].unknowns.copy_from_slice(&earlier[stage - 1].unknowns);
+                self.newton.settle(&mut rest[0], &mut self.sizes, Some(self.tolerance)).map_err(|_| failure)?;
+            }
             self.complete(stage, shift);
         }
         Ok(())
@@ -103,6 +107,9 @@ impl<'a> Stepper<'a> {
             errors.fill(0.0);
             self.stages.iter().zip(DENSE_ERROR).for_each(|(point, weight)| add_scaled(errors, weight, &point.unknowns));
             error = error.max(self.sizes.error(errors, &self.stages[LAST].unknowns));
+        }
+        if error > self.tolerance {
+            self.newton.find_noise(&mut self.sizes);
         }
         error / self.tolerance
     }

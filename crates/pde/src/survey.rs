@@ -3,7 +3,8 @@
 use crate::mesh::Mesh;
 use crate::operator::Operator;
 use crate::sizes::Extent;
-use crate::system::stage;
+use crate::system::{Channel, stage};
+use crate::visited::Visited;
 
 /// How one field moves through one element, on average.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +26,7 @@ pub struct Survey {
     /// Their mean up to a reading, at the reading where that is largest.
     worst: Vec<f64>,
     pub flows: Vec<Flow>,
+    pub visited: Visited,
     elapsed: f64,
     /// The least value and the greatest magnitude of each base of a fractional power.
     bases: Vec<[f64; 2]>,
@@ -37,6 +39,7 @@ impl Survey {
             accumulated: vec![0.0; cells],
             worst: vec![0.0; cells],
             flows: vec![Flow::default(); cells],
+            visited: Visited::default(),
             elapsed: 0.0,
             bases: Vec::new(),
         }
@@ -56,6 +59,7 @@ impl Survey {
         if has_reading {
             self.note_worst();
         }
+        self.note_arguments(operator);
         operator.run(stage::DIAGNOSIS);
         let (interior, count) = (&operator.parts[0], mesh.element.degree + 1);
         let share = length / self.elapsed;
@@ -93,7 +97,19 @@ impl Survey {
         }
     }
 
-    pub fn note_worst(&mut self) {
+    pub fn note_arguments(&mut self, operator: &Operator) {
+        for part in &operator.parts {
+            for (channel, _) in &part.block.channels {
+                let Channel::Call { function, arguments, .. } = channel else { continue };
+                arguments
+                    .iter()
+                    .enumerate()
+                    .for_each(|(k, &slot)| self.visited.note(function.parameters().start, k, part.registers.get(slot)));
+            }
+        }
+    }
+
+    fn note_worst(&mut self) {
         for (worst, sum) in self.worst.iter_mut().zip(&self.accumulated) {
             *worst = worst.max(sum / self.elapsed);
         }

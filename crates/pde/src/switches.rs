@@ -10,6 +10,8 @@ use std::sync::Arc;
 const SAMPLES: f64 = 4096.0;
 /// The most steps of one `floor` that become marks; finer ones are left to error control.
 const MOST_STEPS: f64 = 1e6;
+/// The feet of a Gaussian pulse, in standard deviations.
+const PULSE_REACH: f64 = 5.5;
 
 /// The values of a formula at which something happens.
 #[derive(Clone, Debug)]
@@ -57,11 +59,15 @@ impl Switches {
                     found.push((a, Levels::Zero { jump: kind == Unary::Sign }))
                 }
                 Node::Unary(Unary::Floor, a) => found.push((a, Levels::Whole)),
-                // A node at the centre of a pulse keeps a narrow one from slipping between samples.
+                // Marks at the centre and the feet of a pulse keep a narrow one from slipping between samples.
                 Node::Unary(Unary::Exp, a) if !graph.uses(a).any(Uses::STATE) => {
                     let slope = graph.partial(a, coordinate);
                     if graph.root(slope, coordinate).is_some() {
-                        found.push((slope, Levels::Zero { jump: false }));
+                        let curvature = graph.partial(slope, coordinate);
+                        let square = graph.scale(-PULSE_REACH * PULSE_REACH, curvature);
+                        let reach = graph.unary(Unary::Sqrt, square);
+                        let flanks = [slope, graph.add(slope, reach), graph.subtract(slope, reach)];
+                        found.extend(flanks.map(|formula| (formula, Levels::Zero { jump: false })));
                     }
                 }
                 Node::Call(call) => {

@@ -8,6 +8,7 @@
 use crate::boundary::{Closure, Shape};
 use crate::equations::State;
 use crate::reduce::{Balance, Lumped, X};
+use crate::stabilise;
 use formula::{Axis, Call, Function, Graph, Id, Input, Node, Program, Slot, Symbol, Unary, Uses};
 use std::sync::Arc;
 
@@ -95,6 +96,8 @@ pub enum Setting {
     Input(usize),
     Latch(usize),
     Weight,
+    /// The mean distance between the nodes of the reference element.
+    NodeShare,
 }
 
 /// One partial derivative of an output.
@@ -118,6 +121,9 @@ pub struct Outputs {
 #[derive(Clone, Copy, Debug)]
 pub struct Transport {
     pub field: usize,
+    pub line: usize,
+    /// Whether no other field diffuses or is stored in the equation.
+    pub alone: bool,
     pub speed: Slot,
     pub diffusion: Slot,
     pub capacity: Slot,
@@ -177,9 +183,26 @@ impl System {
         let (weight, stretch) = (graph.fresh(Uses::SPACE), interior.geometry(graph, None).1);
         interior.settings.push((Setting::Weight, weight));
         let volume = graph.multiply(weight, stretch);
+        let node_share = graph.fresh(Uses::NOTHING);
+        interior.settings.push((Setting::NodeShare, node_share));
+        let spacing = graph.multiply(node_share, stretch);
+        let mut transport = Vec::new();
         for (field, balance) in form.fields.iter().enumerate() {
-            let [flux, source] =
-                [balance.flux, balance.source].map(|term| interior.bind(graph, term, None, shift, latches));
+            let mut flux = balance.flux;
+            if let Some(coefficients) = stabilise::coefficients(graph, field, balance) {
+                let shape = Shape::of(graph, balance);
+                let alone = shape.diffusing.iter().chain(&shape.stored).all(|&other| other == field);
+                transport.push((
+                    (field, balance.line, alone),
+                    coefficients.map(|id| interior.bind(graph, id, None, shift, latches)),
+                ));
+                let (added, value) =
+                    (stabilise::added_diffusion(graph, field, coefficients, spacing), State::Field(field).id(graph));
+                let slope = graph.derivative(X, value);
+                let against = graph.multiply(added, slope);
+                flux = graph.subtract(flux, against);
+            }
+            let [flux, source] = [flux, balance.source].map(|term| interior.bind(graph, term, None, shift, latches));
             let inward = graph.negate(weight);
             rows[0].push((Port::Slope(field), graph.multiply(inward, flux), balance.line));
             rows[0].push((Port::Value(field), graph.multiply(volume, source), balance.line));
@@ -211,7 +234,6 @@ impl System {
                 }
             }
         }
-        let transport = transport(graph, form, interior, shift, latches);
         let mut variation = Variation::WithShift;
         let mut blocks = leaves.into_iter().zip(rows).zip([transport, Vec::new()]).enumerate().map(
             |(index, ((leaves, rows), transport))| {
@@ -226,33 +248,6 @@ impl System {
     pub fn operations(&self) -> [usize; 2] {
         [0, 1].map(|block| self.blocks[block].program.operations())
     }
-}
-
-/// Speed, diffusion and capacity of each field that its own equation carries along.
-fn transport(
-    graph: &mut Graph,
-    form: &Form,
-    leaves: &mut Leaves,
-    shift: Id,
-    latches: &[Option<(Id, Id)>],
-) -> Vec<(usize, [Id; 3])> {
-    let mut found = Vec::new();
-    for (field, balance) in form.fields.iter().enumerate() {
-        let value = State::Field(field).id(graph);
-        let (slope, rate) = (graph.derivative(X, value), graph.derivative(Axis::Time, value));
-        let (flux, source) = (graph.expand(balance.flux), graph.expand(balance.source));
-        let (carried, drifting) = (graph.partial(flux, value), graph.partial(source, slope));
-        let speed = graph.add(carried, drifting);
-        let shape = Shape::of(graph, balance);
-        if speed != Id::ZERO && (shape.diffusing.is_empty() || shape.diffusing.contains(&field)) {
-            let against = graph.partial(flux, slope);
-            let coefficients = [speed, graph.negate(against), graph.partial(source, rate)];
-            if coefficients.iter().all(|&id| crate::reduce::storages(graph, id).is_empty()) {
-                found.push((field, coefficients.map(|id| leaves.bind(graph, id, None, shift, latches))));
-            }
-        }
-    }
-    found
 }
 
 impl Leaves {
@@ -329,7 +324,7 @@ impl Leaves {
         mut self,
         graph: &mut Graph,
         mut rows: Vec<(Port, Id, usize)>,
-        transport: &[(usize, [Id; 3])],
+        transport: &[((usize, usize, bool), [Id; 3])],
         shift: Id,
         interior: bool,
         variation: &mut Variation,
@@ -422,9 +417,9 @@ impl Leaves {
             storages: outputs(1),
             transport: transport
                 .iter()
-                .map(|&(field, ids)| {
+                .map(|&((field, line, alone), ids)| {
                     let [speed, diffusion, capacity] = ids.map(|id| program.output(id));
-                    Transport { field, speed, diffusion, capacity }
+                    Transport { field, line, alone, speed, diffusion, capacity }
                 })
                 .collect(),
             bases: bases.iter().map(|&id| program.output(id)).collect(),

@@ -1,6 +1,7 @@
 //! The covariance to quote: the textbook one, widened where the residuals are correlated or larger
 //! than the stated errors.
 
+use super::functions::Priors;
 use super::refine::{Refined, covariance, freedoms};
 use crate::problem::Sigma;
 use estimate::covariance::Covariance;
@@ -28,7 +29,7 @@ pub struct ErrorBars {
     pub findings: Vec<Finding>,
 }
 
-pub fn error_bars(refined: &Refined, unknowns: &[Unknown]) -> ErrorBars {
+pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Priors>) -> ErrorBars {
     let (objective, minimum) = (&refined.objective, &refined.fine.minimum);
     let classical = covariance(objective, unknowns, minimum);
     let influence = classical.influence(&minimum.linearised);
@@ -72,7 +73,10 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown]) -> ErrorBars {
         (unknowable[j] <= 1e-3 * sums[j][0])
             .then(|| noise::coverage_factor(if freedom.is_finite() { freedom.min(left) } else { f64::INFINITY }))
     };
-    let changed = findings.iter().any(|finding| finding.correlation.or(finding.excess).is_some());
+    if let Some(priors) = priors {
+        spread += priors.added_spread(&minimum.linearised.triangle(), &classical);
+    }
+    let changed = priors.is_some() || findings.iter().any(|finding| finding.correlation.or(finding.excess).is_some());
     ErrorBars {
         quoted: if changed { classical.widened(&spread) } else { classical.clone() },
         reach: (0..unknowns.len()).map(reach).collect(),

@@ -4,7 +4,7 @@ use super::errors::ErrorBars;
 use super::refine::Refined;
 use crate::problem::Uncertainty;
 use crate::solution::summary::{Bound, Estimate};
-use estimate::local::{Chart, Minimum, Residuals, Unknown, sizes};
+use estimate::local::{Chart, Minimum, Residuals, Unknown, sizes_of};
 use rayon::prelude::*;
 
 /// While every interval is within this share of its unknown's size, the likelihood is taken as Gaussian.
@@ -18,7 +18,7 @@ pub fn estimates(
     progress: crate::Progress,
 ) -> Vec<Estimate> {
     let Minimum { x, linearised, .. } = &refined.fine.minimum;
-    let sizes = sizes(x, &linearised.triangle().lengths(), refined.objective.signal());
+    let sizes = sizes_of(unknowns, x, &linearised.triangle().lengths(), refined.objective.signal());
     let (classical, quoted) = (bars.classical.sds(), bars.quoted.sds());
     let half_widths: Vec<Option<f64>> = (0..x.len()).map(|j| Some(quoted[j]? * bars.reach[j]?)).collect();
     let is_wide = |j: usize| half_widths[j].is_some_and(|half| half > NARROW * sizes[j]);
@@ -72,7 +72,10 @@ pub fn estimates(
                 .find(|&(_, bound)| (x[j] - bound).abs() <= 1e-6 * quoted[j].unwrap_or(0.0).min(sizes[j]))
                 .map(|pair| pair.0),
             discretisation: refined.objective.forward.is_discretised().then(|| refined.shifts[j].abs()),
+            function: None,
         }
     };
-    (0..x.len()).map(estimate).collect()
+    (0..x.len())
+        .map(|j| if unknowns[j].searched { estimate(j) } else { Estimate { determined: true, ..Estimate::default() } })
+        .collect()
 }

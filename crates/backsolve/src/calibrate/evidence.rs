@@ -3,7 +3,7 @@
 use super::objective::Objective;
 use super::readings::Readings;
 use super::refine::{Refined, Weighted};
-use super::{contribution, errors, estimates, verdict};
+use super::{errors, estimates, verdict};
 use crate::Progress;
 use crate::error::Error;
 use crate::forward::Forward;
@@ -40,13 +40,12 @@ pub fn conclude_from(readings: &Readings, evidence: Evidence, progress: Progress
     let numerical_sum = (accuracy * objective.signal()).powi(2);
     let (coarse, fine) = (minimum.clone(), Weighted { minimum, levels });
     let refined = Refined { objective, coarse, fine, values, shifts, excess: 0.0, numerical_sum };
-    let bars = errors::error_bars(&refined, &unknowns);
+    let bars = errors::error_bars(&refined, &unknowns, None);
     // A profile would need the model away from the fit.
     let wanted = problem.spec.options.uncertainty;
     let method = if wanted == Uncertainty::None { wanted } else { Uncertainty::Laplace };
     let estimates = estimates::estimates(&refined, &bars, &unknowns, method, progress);
     let mut solution = verdict::conclude(&refined, bars, estimates, &[], starts)?;
-    solution.summary.notes.extend(contribution::of_sensors(&refined, &unknowns));
     if ![Uncertainty::Auto, method].contains(&wanted) {
         solution.summary.warnings.push("On this route the intervals are those of `uncertainty = \"laplace\"`.".into());
     }

@@ -4,6 +4,7 @@ mod contribution;
 mod errors;
 mod estimates;
 mod evidence;
+mod functions;
 mod objective;
 pub(crate) mod readings;
 mod refine;
@@ -49,12 +50,35 @@ impl Problem {
             }
             outcome => outcome?,
         };
+        let linear = forward.with_linear_elements();
+        let on_linear = |error: Error| {
+            linear.as_ref().and_then(|linear| self.calibrate(&readings, linear, false, progress).ok()).ok_or(error)
+        };
+        let mut solution = match self.scope.sought.is_empty() {
+            true => self
+                .calibrate(&readings, &forward, linear.is_some() && self.equations.start.is_some(), progress)
+                .or_else(on_linear)?,
+            false => self.solve_for_functions(progress)?,
+        };
+        solution.summary.notes.extend(contribution::of_unrelated(self));
+        solution.summary.seconds = started.elapsed().as_secs_f64();
+        Ok(solution)
+    }
+
+    /// One fit on one kind of element. With a `fallback` to go to, a failure at the guess ends it.
+    fn calibrate(
+        &self,
+        readings: &Readings,
+        forward: &Forward,
+        fallback: bool,
+        progress: Progress,
+    ) -> Result<Solution, Error> {
         let unknowns = self.unknowns();
         let tolerance = SEARCH_TOLERANCES[usize::from(!forward.has_fields())];
-        let mut objective = Objective::new(&readings, &forward, tolerance);
+        let mut objective = Objective::new(readings, forward, tolerance);
         // Other starts may succeed where the solver fails at the guess, but a wrong formula is wrong everywhere.
         let at_guess = match self.try_guess(&mut objective) {
-            Err(error) if error.kind == ErrorKind::Input => return Err(error),
+            Err(error) if error.kind == ErrorKind::Input || fallback => return Err(error),
             outcome => outcome.err(),
         };
         let plan = self.search_plan(&objective, tolerance);
@@ -76,19 +100,18 @@ impl Problem {
         let others: Vec<Found<Objective>> = candidates.filter(close).take(MOST_RIVALS).collect();
         let (refined, rivals) = self.choose(best, others, &unknowns, progress)?;
         self.check_convergence(&refined, &unknowns)?;
-        let bars = errors::error_bars(&refined, &unknowns);
+        let bars = errors::error_bars(&refined, &unknowns, None);
         let estimates = estimates::estimates(&refined, &bars, &unknowns, self.spec.options.uncertainty, progress);
-        let mut solution = verdict::conclude(&refined, bars, estimates, &rivals, outcome.starts)?;
-        solution
-            .summary
-            .notes
-            .extend(contribution::of_sensors(&refined, &unknowns).into_iter().chain(contribution::of_unrelated(self)));
-        solution.summary.seconds = started.elapsed().as_secs_f64();
-        Ok(solution)
+        verdict::conclude(&refined, bars, estimates, &rivals, outcome.starts)
     }
 
     pub(crate) fn unknowns(&self) -> Vec<Unknown> {
-        self.scope.parameters.iter().map(|own| Unknown { guess: own.guess, range: own.range, searched: true }).collect()
+        let is_constant = |function: usize| self.scope.sought[function].representation.scale.is_none();
+        self.scope
+            .parameters
+            .iter()
+            .map(|own| Unknown { guess: own.guess, range: own.range, searched: own.function.is_none_or(is_constant) })
+            .collect()
     }
 
     /// Adds an error unless there is something to find, and something to find it from.
@@ -99,8 +122,11 @@ impl Problem {
                 "declare what to find under [unknown]; `backsolve simulate` runs a model that is fully known",
             ));
         }
-        if readings.rows == 0 {
-            errors.add(Error::input("there are no readings to fit", "name a table under [[data]]"));
+        if readings.groups.iter().all(|group| !group.series.censoring.contains(&0)) {
+            errors.add(Error::input(
+                "there are no readings to fit, other than limits",
+                "name a table of measurements under [[data]]",
+            ));
         }
         self.idle_unknowns().into_iter().for_each(|error| errors.add(error));
     }
@@ -123,7 +149,10 @@ impl Problem {
     pub(crate) fn rehearse(&self) -> Result<usize, Error> {
         let readings = Readings::new(self);
         let forward = self.fitted_forward(&readings)?;
-        self.try_guess(&mut Objective::new(&readings, &forward, SEARCH_TOLERANCES[0])).map(|()| forward.experiments())
+        let on = |forward: &Forward| self.try_guess(&mut Objective::new(&readings, forward, SEARCH_TOLERANCES[0]));
+        on(&forward)
+            .or_else(|error| forward.with_linear_elements().and_then(|linear| on(&linear).ok()).ok_or(error))?;
+        Ok(forward.experiments())
     }
 
     fn try_guess(&self, objective: &mut Objective) -> Result<(), Error> {
@@ -135,7 +164,7 @@ impl Problem {
                 self.explain_failure(objective.failure.as_ref().unwrap_or(&pde::Failure::Diverged), "at the guess")
             );
         };
-        let remedy = "look for a division by zero, a logarithm or root of a negative number, or a table read outside its rows; or change the guess";
+        let remedy = "look for a division by zero, a logarithm or root of a negative number, or a table read outside its rows; change the guess; or lead a state to another root with options.first_guess";
         for group in &objective.readings.groups {
             for (row, line) in group.rows.clone().zip(&group.series.lines) {
                 let slope = evaluation.jacobian[row * x.len()..][..x.len()].iter().position(|slope| !slope.is_finite());
@@ -186,14 +215,9 @@ impl Problem {
         unknowns: &[Unknown],
         progress: Progress,
     ) -> Result<(Refined<'a>, Vec<Minimum>), Error> {
-        let failed = |failure: Option<pde::Failure>| {
-            let error = self.explain_failure(
-                &failure.unwrap_or(pde::Failure::Diverged),
-                "near the best fit, on a finer discretisation",
-            );
-            Error { kind: ErrorKind::Convergence, ..error }
-        };
-        let mut refined = refine(best.model, unknowns, &best.minimum.x, progress).map_err(failed)?;
+        let failed = |failure| self.failed_refining(failure);
+        let mut refined =
+            refine(best.model, unknowns, (&best.minimum.x, best.minimum.sum), progress).map_err(failed)?;
         let mut starts: Vec<Vec<f64>> = others.into_iter().map(|other| other.minimum.x).collect();
         for last in [false, true] {
             let sds = refine::covariance(&refined.objective, unknowns, &refined.coarse).sds();
@@ -221,9 +245,17 @@ impl Problem {
             }
             let (minimum, objective) = rivals.remove(0);
             starts = rivals.into_iter().map(|rival| rival.0.x).chain([refined.coarse.x]).collect();
-            refined = refine(objective, unknowns, &minimum.x, progress).map_err(failed)?;
+            refined = refine(objective, unknowns, (&minimum.x, minimum.sum), progress).map_err(failed)?;
         }
         Ok((refined, Vec::new()))
+    }
+
+    fn failed_refining(&self, failure: Option<pde::Failure>) -> Error {
+        let error = self.explain_failure(
+            &failure.unwrap_or(pde::Failure::Diverged),
+            "near the best fit, on a finer discretisation",
+        );
+        Error { kind: ErrorKind::Convergence, ..error }
     }
 
     fn check_convergence(&self, refined: &Refined, unknowns: &[Unknown]) -> Result<(), Error> {
@@ -234,6 +266,7 @@ impl Problem {
                 .parameters
                 .iter()
                 .zip(&minimum.x)
+                .filter(|pair| pair.0.function.is_none())
                 .take(12)
                 .map(|(own, &x)| format!("{} = {}", own.name, significant(x, 4)));
             values.collect::<Vec<_>>().join(", ")

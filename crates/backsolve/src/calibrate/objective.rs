@@ -3,8 +3,10 @@
 
 use super::readings::Readings;
 use crate::forward::{Evaluation, Forward};
+use crate::problem::Sought;
 use estimate::linear::Linearised;
 use estimate::local::Residuals;
+use faer::Mat;
 use pde::{Failure, Resolution};
 use std::sync::Arc;
 
@@ -23,6 +25,10 @@ pub struct Objective<'a> {
     pub resolutions: Vec<Resolution>,
     sigmas: Arc<Vec<f64>>,
     signal: f64,
+    /// Estimated errors stop at these, where the readings are exact.
+    pub least_sigmas: Option<Arc<Vec<f64>>>,
+    /// The prior of each unknown function: its first coefficient, and rows that make them standard normal.
+    smoothness: Arc<Vec<(usize, Mat<f64>)>>,
     /// While searching, every solve chooses its own steps, since the unknowns move far.
     searching: bool,
     adapted: bool,
@@ -39,6 +45,8 @@ impl<'a> Objective<'a> {
             resolutions: forward.resolutions(tolerance),
             signal: readings.signal(&sigmas),
             sigmas: sigmas.into(),
+            least_sigmas: None,
+            smoothness: Arc::default(),
             searching: true,
             adapted: false,
             latest: None,
@@ -55,10 +63,44 @@ impl<'a> Objective<'a> {
 
     pub fn set_sigmas(&mut self, sigmas: Vec<f64>) {
         self.signal = self.readings.signal(&sigmas);
-        if let Some(latest) = &mut self.latest {
-            latest.linearised = self.readings.linearise(&latest.evaluation, &sigmas, &latest.x).into();
-        }
         self.sigmas = sigmas.into();
+        self.relinearise();
+    }
+
+    pub fn set_smoothness(&mut self, smoothness: Vec<(usize, Mat<f64>)>) {
+        self.smoothness = smoothness.into();
+        self.relinearise();
+    }
+
+    fn relinearise(&mut self) {
+        self.latest = self
+            .latest
+            .take()
+            .map(|latest| Latest { linearised: self.linearise(&latest.evaluation, &latest.x), ..latest });
+    }
+
+    fn linearise(&self, evaluation: &Evaluation, x: &[f64]) -> Arc<Linearised> {
+        let mut linearised = self.readings.linearise(evaluation, &self.sigmas, x);
+        for (first, row) in
+            self.smoothness.iter().flat_map(|(first, rows)| rows.row_iter().map(move |row| (*first, row)))
+        {
+            linearised.residuals.push(row.iter().zip(&x[first..]).map(|(weight, x)| weight * x).sum());
+            if !evaluation.jacobian.is_empty() {
+                let start = linearised.jacobian.len();
+                linearised.jacobian.resize(start + x.len(), 0.0);
+                linearised.jacobian[start + first..]
+                    .iter_mut()
+                    .zip(row.iter())
+                    .for_each(|(entry, weight)| *entry = *weight);
+            }
+        }
+        linearised.into()
+    }
+
+    /// The range of each of a function's arguments in the latest evaluation.
+    pub fn visited(&self, sought: &Sought) -> Vec<[f64; 2]> {
+        let visited = self.latest().map(|latest| latest.0.visited.clone()).unwrap_or_default();
+        visited.of(sought.coefficients.start, sought.declared.of.len())
     }
 
     /// Adapts to a tolerance at the next evaluation, and from then on holds the steps too.
@@ -75,13 +117,17 @@ impl<'a> Objective<'a> {
         self.adapted = false;
     }
 
-    /// The same objective on a discretisation that is finer everywhere.
-    pub fn enriched(&self) -> Self {
-        Objective {
-            resolutions: self.resolutions.iter().map(Resolution::enriched).collect(),
-            latest: None,
-            ..self.clone()
+    /// The same objective, evaluated at `x` on a discretisation that is finer everywhere. Without
+    /// `derivatives` it keeps the latest Jacobian, which halves the cost.
+    pub fn enriched(&self, x: &[f64], derivatives: bool) -> Option<Self> {
+        let mut resolutions: Vec<Resolution> = self.resolutions.iter().map(Resolution::enriched).collect();
+        let mut evaluation = self.forward.evaluate(&mut resolutions, false, x, derivatives).ok()?;
+        if !derivatives {
+            evaluation.jacobian.clone_from(&self.latest()?.0.jacobian);
         }
+        let mut enriched = Objective { resolutions, ..self.clone() };
+        enriched.keep(x, evaluation);
+        Some(enriched)
     }
 
     /// The model's values at the latest evaluation, and the point of it.
@@ -103,11 +149,15 @@ impl<'a> Objective<'a> {
         if adapt && self.searching {
             self.resolutions.iter_mut().for_each(Resolution::release_steps);
         }
+        self.keep(x, evaluation);
+        Some(())
+    }
+
+    fn keep(&mut self, x: &[f64], evaluation: Evaluation) {
         self.adapted = true;
         self.work += evaluation.work;
-        let linearised = self.readings.linearise(&evaluation, &self.sigmas, x).into();
+        let linearised = self.linearise(&evaluation, x);
         self.latest = Some(Latest { x: x.to_vec(), evaluation: evaluation.into(), linearised });
-        Some(())
     }
 }
 

@@ -5,7 +5,7 @@ use super::objective::Objective;
 use crate::problem::Sigma;
 use estimate::covariance::Covariance;
 use estimate::linear::Linearised;
-use estimate::local::{Minimum, Precision, Residuals, Unknown, descend, sizes};
+use estimate::local::{Minimum, Precision, Residuals, Unknown, descend, sizes_of};
 use estimate::noise::{self, Level, Scatter};
 
 /// Discretisation may move an estimate by this share of its sd, or of its value, whichever is more.
@@ -13,8 +13,9 @@ const SHARE_OF_SD: f64 = 0.02;
 const SHARE_OF_VALUE: f64 = 1e-4;
 /// Tighter tolerances drown in the rounding of long runs.
 const TIGHTEST: f64 = 1e-10;
-/// Refinement stops once one level has cost this many operations: some seconds.
-const MOST_LEVEL_WORK: f64 = 1e10;
+/// Refinement stops once one level has cost this many operations, a few seconds; or a twentieth of
+/// that at a front that never smooths, where the next level would cost much and gain little.
+const MOST_LEVEL_WORK: f64 = 5e9;
 const MOST_REWEIGHTINGS: usize = 30;
 
 /// A minimum under its final weights.
@@ -44,7 +45,7 @@ pub fn precision(objective: &Objective) -> Precision {
     let (share_of_sd, step) = match (objective.forward.is_discretised(), objective.forward.has_fields()) {
         (false, _) => (1e-6, 1e-10),
         (_, false) => (1e-3, 1e-6),
-        _ => (3e-2, 3e-4),
+        _ => (2e-2, 2e-3),
     };
     Precision {
         relative_gain: share_of_sd * share_of_sd / objective.readings.rows as f64,
@@ -57,7 +58,9 @@ pub fn precision(objective: &Objective) -> Precision {
 pub fn covariance(objective: &Objective, unknowns: &[Unknown], minimum: &Minimum) -> Covariance {
     let magnitudes: Vec<f64> =
         minimum.x.iter().zip(unknowns).map(|(x, unknown)| x.abs().max(unknown.guess.abs())).collect();
-    Covariance::new(&minimum.linearised.triangle(), &magnitudes, objective.signal())
+    // Below these shares of the signal, a solver's or a formula's own error hides any effect.
+    let share = if objective.forward.is_discretised() { 1e-7 } else { 1e-11 };
+    Covariance::new(&minimum.linearised.triangle(), &magnitudes, share * objective.signal())
 }
 
 /// The number of readings in each group, less the share of the unknowns that they fix.
@@ -69,7 +72,11 @@ pub fn freedoms(objective: &Objective, influence: &faer::Mat<f64>) -> Vec<f64> {
 }
 
 /// The errors that the residuals at a minimum imply, for every reading and for every group.
-fn implied_sigmas(objective: &Objective, unknowns: &[Unknown], minimum: &Minimum) -> (Vec<f64>, Vec<Option<Level>>) {
+pub fn implied_sigmas(
+    objective: &Objective,
+    unknowns: &[Unknown],
+    minimum: &Minimum,
+) -> (Vec<f64>, Vec<Option<Level>>) {
     let (groups, mut sigmas) = (&objective.readings.groups, objective.sigmas().to_vec());
     let unstated: Vec<usize> =
         (0..groups.len()).filter(|&k| matches!(groups[k].series.sigma, Sigma::Unstated)).collect();
@@ -92,6 +99,8 @@ fn implied_sigmas(objective: &Objective, unknowns: &[Unknown], minimum: &Minimum
         };
         let found = noise::levels(&unstated.iter().map(scatter).collect::<Vec<_>>());
         for (&k, level) in unstated.iter().zip(found.into_iter().flatten()) {
+            let least = objective.least_sigmas.as_ref().map_or(0.0, |least| least[groups[k].rows.start]);
+            let level = Level { sigma: level.sigma.max(least), ..level };
             sigmas[groups[k].rows.clone()].fill(level.sigma);
             levels[k] = Some(level);
         }
@@ -141,15 +150,18 @@ pub fn weigh(objective: &mut Objective, unknowns: &[Unknown], start: &[f64]) -> 
     None
 }
 
-/// Refines from a minimum of the search. `None` if the model fails there on a finer discretisation.
+/// Refines from a rough minimum and its sum of squares. `None` if the model fails there on a finer discretisation.
 pub fn refine<'a>(
     mut objective: Objective<'a>,
     unknowns: &[Unknown],
-    start: &[f64],
+    (start, sum): (&[f64], f64),
     progress: crate::Progress,
 ) -> Result<Refined<'a>, Option<pde::Failure>> {
     let fixed_mesh = objective.readings.problem.spec.options.cells.is_some();
-    let mut tolerance = if objective.forward.has_fields() && !fixed_mesh { 1e-4 } else { 1e-6 };
+    // The model need be no more exact than a small share of the scatter about it.
+    let scatter = sum.sqrt() / objective.signal();
+    let mut tolerance =
+        if objective.forward.has_fields() && !fixed_mesh { (5e-4 * scatter).clamp(5e-6, 1e-4) } else { 1e-6 };
     let mut x = start.to_vec();
     let mut refined: Option<Refined> = None;
     loop {
@@ -161,11 +173,16 @@ pub fn refine<'a>(
         else {
             return refined.ok_or(objective.failure);
         };
-        if level.excess <= 1.0 || fixed_mesh || tolerance <= TIGHTEST || objective.work() - work > MOST_LEVEL_WORK {
+        let saturated = objective.resolutions.iter().any(pde::Resolution::is_saturated);
+        let affordable = if saturated { 0.05 } else { 1.0 } * MOST_LEVEL_WORK;
+        if level.excess <= 1.0 || fixed_mesh || tolerance <= TIGHTEST || objective.work() - work > affordable {
             return Ok(level);
         }
         tolerance = (tolerance / (2.0 * level.excess).clamp(4.0, 50.0)).max(TIGHTEST);
         x.clone_from(if level.excess < 100.0 { &level.fine.minimum.x } else { &level.coarse.x });
+        if refined.is_some_and(|earlier| level.excess > 0.5 * earlier.excess) {
+            objective.resolutions.iter_mut().for_each(pde::Resolution::halve);
+        }
         refined = Some(level);
     }
 }
@@ -186,7 +203,11 @@ fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weight
             numerical_sum,
         });
     }
-    let mut enriched = objective.enriched();
+    // An error in the Jacobian moves an estimate by that share of its sd, times the condition number.
+    let lengths = coarse.minimum.linearised.triangle().lengths();
+    let sds = covariance(&objective, unknowns, &coarse.minimum).sds();
+    let condition = sds.iter().zip(&lengths).map(|(sd, length)| sd.unwrap_or(0.0) * length).fold(1.0, f64::max);
+    let mut enriched = objective.enriched(x, 30.0 * objective.resolutions[0].tolerance() * condition > SHARE_OF_SD)?;
     let mut linearised = enriched.evaluate(x, true)?.clone();
     let change: f64 = linearised
         .residuals
@@ -195,7 +216,7 @@ fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weight
         .map(|(fine, coarse)| (fine - coarse).powi(2))
         .sum();
     let triangle = linearised.triangle();
-    let sizes = sizes(x, &triangle.lengths(), objective.signal());
+    let sizes = sizes_of(unknowns, x, &lengths, objective.signal());
     // In a direction that is all but free, the step would leave the range of the linear model for no gain.
     let restraint = 1e-3 * (coarse.minimum.sum + change) / objective.readings.rows as f64;
     let damping: Vec<f64> = sizes.iter().map(|size| restraint / (size * size)).collect();

@@ -2,12 +2,12 @@
 
 use super::RIVAL_RISE;
 use super::errors::{ErrorBars, Finding};
-use super::readings::{compared, spread, targets};
+use super::readings::{Group, compared, spread, targets};
 use super::refine::Refined;
 use crate::error::{Error, listed};
 use crate::forward::{Forward, Query};
 use crate::problem::{Points, Problem, Role, Series, Sigma, Uncertainty};
-use crate::solution::summary::{Discretisation, Estimate, Rival, Statistics, Summary, TableFit};
+use crate::solution::summary::{Discretisation, Estimate, FunctionFit, Rival, Statistics, Summary, TableFit};
 use crate::solution::{Fitted, Solution};
 use estimate::local::Minimum;
 use formula::{Symbol, Uses};
@@ -18,6 +18,8 @@ use report::{significant, with_error};
 const UNEXPLAINED: f64 = 0.5;
 /// A base of a fractional power may undershoot zero by this share through discretisation alone.
 const UNDERSHOOT: f64 = 0.1;
+/// A residual of this many robust standard deviations is named.
+const OUTLYING: f64 = 8.0;
 
 pub fn conclude(
     refined: &Refined,
@@ -33,6 +35,7 @@ pub fn conclude(
     let mut summary = Summary {
         unknowns: names.zip(estimates).collect(),
         notes: problem.notes(),
+        warnings: problem.warnings.clone(),
         starts,
         ..Summary::converged("solver")
     };
@@ -52,9 +55,10 @@ pub fn conclude(
             |((group, _), _)| refined.values[group.rows.clone()].to_vec(),
         );
         let mut fit = table_fit(series, &values);
-        if let Some(((_, finding), level)) = group {
+        if let Some(((group, finding), level)) = group {
             (fit.sigma, fit.correlation) = (level.map(|level| level.sigma).or(fit.sigma), finding.correlation);
             judge_fit(series, &fit, finding, &mut summary);
+            summary.warnings.extend(outliers(group, refined));
         }
         summary.tables.push(fit);
         fitted.series.push(values);
@@ -65,6 +69,17 @@ pub fn conclude(
     judge_unknowns(problem, x, &bars, &mut summary);
     judge_rivals(refined, &bars, rivals, &mut summary);
     judge_discretisation(refined, &mut summary);
+    summary.notes.extend(super::contribution::of_sensors(refined, &problem.unknowns()));
+    let mut parameters = problem.scope.parameters.iter();
+    summary.unknowns.retain(|_, _| parameters.next().is_some_and(|parameter| parameter.function.is_none()));
+    let sds = bars.classical.sds();
+    for (index, sought) in problem.scope.sought.iter().enumerate() {
+        let determined = sds[sought.parameters()].iter().all(Option::is_some);
+        summary.unknowns.insert(
+            sought.name().into(),
+            Estimate { determined, function: Some(FunctionFit::new(index, sought)), ..Estimate::default() },
+        );
+    }
     Ok(Solution { problem: problem.clone(), summary, fitted })
 }
 
@@ -84,7 +99,7 @@ fn table_fit(series: &Series, values: &[f64]) -> TableFit {
         readings: values.len(),
         log: series.log,
         rms: (sum / count).sqrt(),
-        bias: misses.sum::<f64>() / count,
+        bias: -misses.sum::<f64>() / count,
         r_squared: (!constant).then(|| 1.0 - sum / count / spread(targets(series)).powi(2)),
         sigma: if let Sigma::Stated(sigmas) = &series.sigma {
             sigmas.iter().all(|&sigma| sigma == sigmas[0]).then(|| sigmas[0])
@@ -107,12 +122,35 @@ fn judge_fit(series: &Series, fit: &TableFit, finding: &Finding, summary: &mut S
         && ((unexplained > UNEXPLAINED && (finding.correlation.is_some() || unexplained > 0.9))
             || (unexplained > 0.02 && finding.correlation > Some(0.6)))
     {
-        summary.fits = false;
-        summary.warnings.push(format!("The model does not fit {subject}: it leaves {:.0}% of the variance unexplained. Look at the residuals in the report before using the estimates.", 100.0 * unexplained));
+        let failed = unexplained > 0.5 * UNEXPLAINED;
+        summary.fits &= !failed;
+        let left = if unexplained < 1.0 {
+            format!("it leaves {:.0}% of the variance unexplained", 100.0 * unexplained)
+        } else {
+            "a constant would do better".into()
+        };
+        let verb = if failed { "does not fit" } else { "misses a pattern in" };
+        summary.warnings.push(format!(
+            "The model {verb} {subject}: {left}. Look at the residuals in the report before using the estimates."
+        ));
     }
     if let Some(correlation) = finding.correlation {
         summary.notes.push(format!("The residuals of {subject} are correlated from one to the next ({correlation:.2}), which widens the error bars."));
     }
+}
+
+/// Names the readings that lie far beyond the scatter of the rest.
+fn outliers(group: &Group, refined: &Refined) -> Option<String> {
+    let residuals = &refined.fine.minimum.linearised.residuals[group.rows.clone()];
+    let mut sizes: Vec<f64> = residuals.iter().map(|residual| residual.abs()).collect();
+    sizes.sort_by(f64::total_cmp);
+    // Three quarters of normal errors lie within 1.15 sd.
+    let floor = if matches!(group.series.sigma, Sigma::Unstated) { 0.0 } else { 1.0 };
+    let scatter = (sizes[3 * sizes.len() / 4] / 1.15).max(floor).max(refined.numerical_sum.sqrt());
+    let far = residuals.iter().zip(&group.series.lines).filter(|pair| pair.0.abs() > OUTLYING * scatter);
+    let lines: Vec<String> = far.map(|pair| pair.1.to_string()).collect();
+    let shown = lines[..lines.len().min(8)].join(", ") + if lines.len() > 8 { ", …" } else { "" };
+    (!lines.is_empty()).then(|| format!("`{}` in {} lies far beyond the scatter of the other readings on line {shown}. Check for a slip or a code for a missing value.", group.series.quantity, group.series.file))
 }
 
 /// The formulas of the unknowns alone, or of inputs that all the data share.
@@ -196,13 +234,15 @@ fn statistics(refined: &Refined, rank: usize) -> Statistics {
 fn judge_unknowns(problem: &Problem, x: &[f64], bars: &ErrorBars, summary: &mut Summary) {
     let names: Vec<&str> = problem.scope.parameters.iter().map(|parameter| &parameter.name[..]).collect();
     let sds = bars.classical.sds();
-    let loose: Vec<usize> = (0..names.len()).filter(|&j| sds[j].is_none()).collect();
+    let loose: Vec<usize> =
+        (0..names.len()).filter(|&j| sds[j].is_none() && problem.scope.parameters[j].function.is_none()).collect();
     if !loose.is_empty() {
         let sizes: Vec<f64> = x.iter().map(|&x| if x == 0.0 { 1.0 } else { x }).collect();
         let mut fixed: Vec<String> = bars
             .classical
             .fixed_combinations(&sizes)
             .iter()
+            .filter(|_| problem.scope.sought.is_empty())
             .map(|weights| combination(&names, x, weights, bars))
             .collect();
         let involves_loose = |name: &String| {
@@ -249,7 +289,8 @@ fn combination(names: &[&str], x: &[f64], weights: &[f64], bars: &ErrorBars) -> 
             (2.0 * values[j] - (2.0 * values[j]).round()).abs() < 2e-3 && values[j].abs() > 0.4 && values[j].abs() < 9.0
         })
     };
-    let as_sum = terms.iter().any(|&j| x[j] <= 0.0) || (whole(&slopes) && !whole(weights));
+    let as_sum = terms.iter().any(|&j| x[j] == 0.0)
+        || (!whole(weights) && (whole(&slopes) || terms.iter().any(|&j| x[j] < 0.0)));
     let mut text = String::from(names[terms[0]]);
     for &j in &terms[1..] {
         let number = if as_sum { slopes[j] } else { weights[j] };
@@ -269,7 +310,8 @@ fn combination(names: &[&str], x: &[f64], weights: &[f64], bars: &ErrorBars) -> 
             ),
         };
     }
-    if !whole(if as_sum { &slopes } else { weights }) {
+    // Where the unknowns are equal in size, a sum and a product look alike.
+    if !whole(if as_sum { &slopes } else { weights }) || (whole(&slopes) && whole(weights)) {
         return format!("{text}, near these values");
     }
     let value: f64 = if as_sum {
@@ -321,6 +363,10 @@ fn judge_rivals(refined: &Refined, bars: &ErrorBars, rivals: &[Minimum], summary
             .collect();
         let tied = rise < reach * reach;
         differing.iter().filter(|_| tied).for_each(|&j| summary.unknowns[j].determined = false);
+        if seen.len() > 1 {
+            summary.rivals.push(Rival { values, rise });
+            continue;
+        }
         summary.warnings.push(format!(
             "Another minimum fits {}: {}. The error bars describe this minimum only; a range can rule the other out.",
             if tied { "as well" } else { "almost as well" },

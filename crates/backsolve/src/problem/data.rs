@@ -128,6 +128,14 @@ impl Problem {
             .filter(|pair| !used.contains(&pair.0))
             .map(|pair| pair.1)
             .collect();
+        for heading in unused.iter().filter(|heading| {
+            self.spec
+                .definitions
+                .iter()
+                .any(|own| own.0.name == ***heading && matches!(own.1, Definition::Formula { .. }))
+        }) {
+            self.warnings.push(format!("{} has a column `{heading}`, but [define] gives that name its value. To use the column, list it under `inputs`.", data.file.file));
+        }
         self.unused.push((data.file.file.clone(), unused.into_iter().cloned().collect()));
         Ok(())
     }
@@ -191,6 +199,9 @@ impl Problem {
         );
         let remedy = match (&data.filter, names.first()) {
             (Some(_), _) => "check that `where` leaves some rows".into(),
+            (_, _) if names.iter().any(|name| sheet.find(name).is_ok_and(|column| column.is_some())) => {
+                "their cells are all empty".into()
+            }
             (_, Some(first)) => format!(
                 "name the heading with columns = {{ {first} = \"...\" }}; a table can observe {}",
                 listed(names.iter().take(12))
@@ -230,6 +241,13 @@ impl Problem {
                 "empty the cell, write a detection limit as <0.005, or remove log = true",
             ));
         }
+        if let Some(k) = values.iter().position(|value| value.abs() > 1e100) {
+            return Err(sheet.row_error(
+                rows[k],
+                format!("`{}` is {:e}, too large to be a reading", quantity.name, values[k]),
+                "empty the cell if it stands for a missing value",
+            ));
+        }
         let points = given.select(&rows);
         self.check_points(&points, quantity.formula, true)
             .map_err(|(k, message, remedy)| sheet.row_error(rows[k], message, remedy))?;
@@ -245,9 +263,19 @@ impl Problem {
                 Sigma::Stated(pick(&sheet.table.numbers(own)?))
             }
             Some((_, formula, _)) => {
-                let formula = formula.as_ref().map_err(Error::clone)?;
+                let remedy = format!(
+                    "sigma is a number, a formula such as \"0.05*{}\", or one of the headings {}",
+                    quantity.name,
+                    listed(sheet.table.headings().iter().take(30))
+                );
+                let explained = |mut error: Error| {
+                    error.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.remedy.clone_from(&remedy));
+                    error
+                };
+                let formula = formula.as_ref().map_err(|error| explained(error.clone()))?;
                 let value = self.scope.graph.fresh(Uses::NOTHING);
-                let (id, columns) = self.lower_on_rows(formula, sheet, given, &[(&quantity.name, value)], used)?;
+                let (id, columns) =
+                    self.lower_on_rows(formula, sheet, given, &[(&quantity.name, value)], used).map_err(explained)?;
                 match self.scope.graph.reads(id, value) {
                     true => Sigma::Formula {
                         formula: id,
@@ -268,7 +296,9 @@ impl Problem {
             ));
         }
         let lines = rows.iter().map(|&row| sheet.table.line(row)).collect();
-        let (file, origin) = (data.file.file.clone(), data.file.origin.clone());
+        let shown = |(name, value): &(Name, toml::Value)| format!(" at {} = {value}", name.name);
+        let (file, origin) =
+            (data.file.file.clone() + &data.at.iter().map(shown).collect::<String>(), data.file.origin.clone());
         let series = Series {
             file,
             origin,
@@ -312,6 +342,7 @@ impl Problem {
                     range: [f64::NEG_INFINITY, f64::INFINITY],
                     prior: None,
                     declared: None,
+                    function: None,
                 })
             });
             let scaled = self.scope.graph.multiply(gain, series.formula);

@@ -17,6 +17,35 @@ impl Problem {
         }
     }
 
+    /// Refuses an override that sets a number which nothing reads, since it is surely misspelt.
+    pub(super) fn check_overrides(&self) -> Result<(), Error> {
+        let words =
+            |text: &str| text.split(|c: char| !c.is_alphanumeric() && c != '_').map(String::from).collect::<Vec<_>>();
+        for (index, set) in self.source.overrides.iter().enumerate() {
+            let Some((name, value)) = set.trim().strip_prefix("define.").and_then(|rest| rest.split_once('=')) else {
+                continue;
+            };
+            let others = self.source.overrides.iter().enumerate().filter(|other| other.0 != index).map(|other| other.1);
+            let name = name.trim();
+            if value.trim().parse::<f64>().is_ok()
+                && !name.contains('.')
+                && !others.chain([&self.source.text]).any(|text| words(text).iter().any(|word| word == name))
+            {
+                let known = self
+                    .spec
+                    .definitions
+                    .iter()
+                    .map(|definition| &definition.0.name[..])
+                    .filter(|known| *known != name);
+                return Err(Error::input(
+                    format!("cannot set `{set}`: nothing reads `{name}`"),
+                    crate::error::suggestion(name, known).unwrap_or_default(),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// An error for each unknown that stands in no formula.
     pub(crate) fn idle_unknowns(&self) -> Vec<Error> {
         let formulas: Vec<Id> = self
@@ -45,7 +74,19 @@ impl Problem {
                 "use it, or remove it",
             )
         };
-        idle.filter_map(|(_, parameter)| parameter.declared.as_ref().map(error)).collect()
+        let own = |quantity: &&super::Quantity| self.scope.sought.iter().all(|sought| sought.name() != quantity.name);
+        let defined = self
+            .quantities
+            .iter()
+            .filter(own)
+            .map(|quantity| quantity.formula)
+            .chain(self.series.iter().map(|series| series.formula));
+        let nodes = graph.within(&self.equations.formulas().into_iter().chain(defined).collect::<Vec<_>>());
+        let is_called = |sought: &&super::Sought| {
+            nodes.iter().any(|&id| matches!(graph.node(id), Node::Call(call) if call.function == sought.function))
+        };
+        let uncalled = self.scope.sought.iter().filter(|sought| !is_called(sought)).map(|sought| &sought.declared.name);
+        idle.filter_map(|(_, parameter)| parameter.declared.as_ref()).chain(uncalled).map(error).collect()
     }
 
     /// Refuses a table that the equations would read beyond its rows, in a run up to `last_time`.
@@ -157,12 +198,24 @@ impl Problem {
         let unknown = |own: &super::Parameter| {
             vec![own.name.clone(), significant(own.guess, 6), own.range.map(|end| significant(end, 6)).join(" to ")]
         };
-        add(&["unknown", "guess", "range"], self.scope.parameters.iter().map(unknown).collect());
+        let function = |own: &super::Sought| {
+            let arguments: Vec<&str> = own.declared.of.iter().map(|of| &of.name[..]).collect();
+            vec![
+                format!("{}({})", own.name(), arguments.join(", ")),
+                significant(own.declared.guess, 6),
+                own.declared.range.map(|end| significant(end, 6)).join(" to "),
+            ]
+        };
+        let numbers = self.scope.parameters.iter().filter(|own| own.function.is_none());
+        add(
+            &["unknown", "guess", "range"],
+            numbers.map(unknown).chain(self.scope.sought.iter().map(function)).collect(),
+        );
         add(
             &["table", "quantity", "readings", "where", "sigma"],
             self.series.iter().map(|series| self.describe_series(series)).collect(),
         );
-        sections.extend(self.notes().iter().map(|note| printable(note) + "\n"));
+        sections.extend(self.warnings.iter().chain(&self.notes()).map(|note| printable(note) + "\n"));
         Ok(sections.join("\n"))
     }
 

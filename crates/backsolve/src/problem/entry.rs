@@ -132,7 +132,12 @@ impl<'a> Entry<'a> {
     }
 
     pub fn number(&self) -> Result<f64, Error> {
-        Some(self.bound()?).filter(|number| number.is_finite()).ok_or_else(|| self.must_be("finite"))
+        Some(self.bound()?).filter(|number| number.is_finite()).ok_or_else(|| {
+            self.error(
+                format!("`{}` must be finite", self.origin.0.join(".")),
+                "for an endless domain, take an end too far away to matter",
+            )
+        })
     }
 
     pub fn positive(&self) -> Result<f64, Error> {

@@ -78,7 +78,9 @@ impl Lookup {
             let end = k == 0 || k == last;
             let jump = (k > 0 && (step || knots[k] == knots[k - 1]) && values[k] != values[k - 1])
                 || (end && self.outside == Some(Outside::Zero));
-            if jump || end || (self.interpolation == Interpolation::Linear && secant(k) != secant(k - 1)) {
+            // A smooth table is marked at its peaks and troughs, so that no step leaps over a short event.
+            let turns = !end && !step && secant(k) * secant(k - 1) <= 0.0 && secant(k) != secant(k - 1);
+            if jump || end || turns || (self.interpolation == Interpolation::Linear && secant(k) != secant(k - 1)) {
                 self.breaks[depth].push(Break { at: knots[k], jump });
             }
         }

@@ -78,7 +78,7 @@ impl<'a> Lowering<'a> {
             let message = format!(
                 "with its definitions written out, the problem passes {MOST_NODES} terms or {MOST_DEPTH} levels"
             );
-            return Err(self.error(expr, context, message, "simplify the definitions, and put each before its use"));
+            return Err(Error::input(message, "simplify the definitions, and put each before its use"));
         }
         self.depth += 1;
         let lowered = match &expr.kind {
@@ -157,6 +157,9 @@ impl<'a> Lowering<'a> {
     fn parameters(&self, name: &str) -> Vec<String> {
         match self.scope.meanings.get(name) {
             Some(Meaning::Function { of, .. }) => of.iter().map(|own| own.name.clone()).collect(),
+            Some(&Meaning::Sought(index)) => {
+                self.scope.sought[index].declared.of.iter().map(|own| own.name.clone()).collect()
+            }
             Some(&Meaning::Defined(index)) => match &self.spec.definitions[index].1 {
                 Definition::Formula { parameters, .. } => parameters.clone(),
                 Definition::Table { .. } => Vec::new(),
@@ -184,6 +187,7 @@ impl<'a> Lowering<'a> {
         let index = match &self.scope.meanings[name] {
             Meaning::Value(id) => return Ok(*id),
             Meaning::Defined(index) => *index,
+            &Meaning::Sought(index) => return Ok(self.scope.call_function(index, arguments)),
             Meaning::Function { function, order, .. } => {
                 let call = Call {
                     function: *function,
@@ -287,6 +291,8 @@ impl<'a> Lowering<'a> {
             suggestion(name, functions.filter(|known| !known.is_empty() && name.len() > 2 && !name.starts_with("dx")))
         {
             close
+        } else if name.starts_with("dt") && self.scope.named("t").is_none() {
+            "give time its range under [domain], as in t = [0, 1]".into()
         } else if name.starts_with('d') {
             "a derivative is `d` followed by coordinates that [domain] declares".into()
         } else {
@@ -325,6 +331,14 @@ impl<'a> Lowering<'a> {
 
     /// A place or a time, which may depend on unknowns and inputs only.
     pub fn position(&mut self, expr: &Expr, context: Context) -> Result<Id, Error> {
+        if matches!(&expr.kind, Kind::Chain(_, rest) if !["+", "-", "*", "/", "^"].contains(&rest[0].0)) {
+            return Err(self.error(
+                expr,
+                context,
+                "a position cannot hold a test",
+                "put it in the value, as in `C = if(t < 1, 1, 0)  at x = 0`",
+            ));
+        }
         let id = self.lower(expr, context)?;
         if self.scope.graph.uses(id).any(Uses::STATE | Uses::SPACE | Uses::TIME | Uses::NORMAL) {
             return Err(self.error(
@@ -385,14 +399,24 @@ impl<'a> Lowering<'a> {
     fn delta(&mut self, axis: Axis, coordinate: Id, argument: Id, expr: &Expr, context: Context) -> Result<Id, Error> {
         let graph = &mut self.scope.graph;
         let other = Uses::STATE | if axis == X { Uses::TIME } else { Uses::SPACE };
-        if graph.uses(argument).any(other) || graph.root(argument, coordinate).is_none() {
+        let Some(position) = graph.root(argument, coordinate).filter(|_| !graph.uses(argument).any(other)) else {
             return Err(self.error(
                 expr,
                 context,
                 "`delta` takes one coordinate less a position",
                 "write it as in delta(x - x0)",
             ));
+        };
+        let name = self.scope.coordinate(axis).map_or(String::new(), |own| own.name.clone());
+        if axis != Axis::Time && self.ends(&name)?.contains(&position) {
+            return Err(self.error(
+                expr,
+                context,
+                "a point source cannot stand at an end of the domain",
+                "give it as the flux in that end's condition, or extend the domain past it",
+            ));
         }
+        let graph = &mut self.scope.graph;
         let (step, slope) = (graph.binary(Binary::Less, Id::ZERO, argument), graph.partial(argument, coordinate));
         let impulse = graph.derivative(axis, step);
         Ok(graph.divide(impulse, slope))

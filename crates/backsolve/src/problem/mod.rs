@@ -8,6 +8,7 @@ mod lookup;
 mod lower;
 mod points;
 mod scope;
+mod sought;
 mod source;
 mod spec;
 mod statements;
@@ -19,8 +20,9 @@ pub use data::Role;
 pub(crate) use data::{Series, Sigma};
 pub(crate) use points::{BATCH, Points};
 pub(crate) use scope::Parameter;
+pub(crate) use sought::{Representation, Sought, widened};
 pub use source::Source;
-pub(crate) use spec::{Prior, Uncertainty};
+pub(crate) use spec::{Form, Prior, Uncertainty};
 pub(crate) use training::Method;
 
 use crate::error::{Error, Errors};
@@ -55,6 +57,7 @@ pub struct Problem {
     pub(crate) series: Vec<Series>,
     /// For each table under [[data]], the headings that it leaves unused.
     unused: Vec<(String, Vec<String>)>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Problem {
@@ -67,7 +70,11 @@ impl Problem {
         for data in &data {
             errors.keep(problem.read_data(data, best_fidelity));
         }
-        errors.check().map(|()| problem)
+        errors.check()?;
+        match problem.scope.sought.len() == problem.source.representations.len() {
+            true => Ok(problem),
+            false => problem.represented(problem.provisional_representations()),
+        }
     }
 
     /// The model alone, for simulation and prediction.
@@ -119,7 +126,9 @@ impl Problem {
             model_inputs: Vec::new(),
             series: Vec::new(),
             unused: Vec::new(),
+            warnings: Vec::new(),
         };
+        problem.check_overrides()?;
         let graph = &problem.scope.graph;
         let inputs = graph.within(&problem.equations.formulas()).into_iter().filter_map(|id| match *graph.node(id) {
             Node::Symbol(input @ Symbol::Input(_)) => Some(input),

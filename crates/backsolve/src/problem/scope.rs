@@ -3,6 +3,7 @@
 use super::Source;
 use super::columns::{Labels, Sheet};
 use super::lookup::Lookup;
+use super::sought::Sought;
 use super::spec::{Clock, Definition, File, Name, Prior, Spec};
 use crate::error::{Error, Errors};
 use formula::{Axis, Graph, Id, Symbol, syntax};
@@ -18,6 +19,8 @@ pub enum Meaning {
     Value(Id),
     /// The formula with this number under [define].
     Defined(usize),
+    /// The unknown function with this number.
+    Sought(usize),
     /// A table. The graph takes its arguments in `order`, which puts inputs first.
     Function {
         function: usize,
@@ -43,6 +46,8 @@ pub struct Parameter {
     pub prior: Option<Prior>,
     /// The declaration; none for the gain and offset of a sensor.
     pub declared: Option<Name>,
+    /// The unknown function that it helps to shape.
+    pub function: Option<usize>,
 }
 
 /// A table under [define] that gives no value outside a span of its last argument.
@@ -60,6 +65,7 @@ pub struct Scope {
     /// Coordinates, then inputs, then states.
     pub variables: Vec<Variable>,
     pub parameters: Vec<Parameter>,
+    pub sought: Vec<Sought>,
     pub labels: Labels,
     pub clock: Option<Clock>,
     pub coverage: Vec<Coverage>,
@@ -172,13 +178,16 @@ impl Scope {
             range: unknown.range,
             prior: unknown.prior,
             declared: Some(unknown.name.clone()),
+            function: None,
         };
         let name = &unknown.name.name;
         let labelled = |of: &Name| Some((self.named(&of.name)?.id, self.labels.of(&of.name)?.to_vec()));
         let id = match &unknown.of[..] {
-            _ if unknown.fixed => self.graph.constant(unknown.guess),
+            [] if unknown.fixed => self.graph.constant(unknown.guess),
             [] => self.parameter(number(name.clone())),
-            [of] if let Some((input, labels)) = labelled(of) => {
+            [of] if !unknown.fixed
+                && let Some((input, labels)) = labelled(of) =>
+            {
                 let mut chosen = self.graph.constant(f64::NAN);
                 for (code, label) in labels.iter().enumerate().take(MOST_UNKNOWNS + 1) {
                     let (value, code) =
@@ -189,11 +198,23 @@ impl Scope {
                 chosen
             }
             of => {
-                return Err(of[0].origin.error(
-                    source,
-                    "unknown functions are not supported",
-                    "`of` takes one input that holds labels",
-                ));
+                if let Some(stray) = of.iter().find(|of| labelled(of).is_some()).or(of.get(3)) {
+                    return Err(stray.origin.error(
+                        source,
+                        "a function takes up to three arguments, all numbers",
+                        "an unknown of an input that holds labels takes that one alone",
+                    ));
+                }
+                if unknown.prior.is_some() || unknown.fixed {
+                    return Err(unknown.name.origin.error(
+                        source,
+                        "`prior` and `fixed` are for unknown numbers",
+                        "give a function's known values under [[data]], or the whole of it under [define]",
+                    ));
+                }
+                let index = self.declare_function(unknown, source.representations.get(self.sought.len()));
+                self.meanings.insert(name.clone(), Meaning::Sought(index));
+                return Ok(());
             }
         };
         self.meanings.insert(name.clone(), Meaning::Value(id));

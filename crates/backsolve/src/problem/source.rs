@@ -1,5 +1,6 @@
 //! What a problem is made from: its text, overrides, and tables. A result keeps it whole.
 
+use super::Representation;
 use crate::error::{Error, Place};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -20,6 +21,8 @@ pub struct Source {
     pub(crate) text: String,
     pub(crate) overrides: Vec<String>,
     tables: BTreeMap<String, Arc<Table>>,
+    /// How each unknown function is represented, once a fit has chosen.
+    pub(crate) representations: Vec<Representation>,
     #[serde(skip)]
     folder: PathBuf,
 }
@@ -33,6 +36,7 @@ impl Source {
             text,
             overrides: Vec::new(),
             tables: BTreeMap::new(),
+            representations: Vec::new(),
             folder: PathBuf::new(),
         }
     }
@@ -67,6 +71,10 @@ impl Source {
     pub fn with_table(mut self, file: &str, table: Table) -> Source {
         self.tables.insert(file.into(), table.into());
         self
+    }
+
+    pub(crate) fn with_representations(self, representations: Vec<Representation>) -> Source {
+        Source { representations, ..self }
     }
 
     /// Reads a table once, however often it is named.

@@ -62,6 +62,36 @@ pub struct Unknown {
     pub prior: Option<Prior>,
     pub fixed: bool,
     pub of: Vec<Name>,
+    pub form: Form,
+    /// The coefficients along each argument, or the widths of a network; empty to have them chosen.
+    pub size: Vec<usize>,
+    /// The number of steps, if it is not left to the data.
+    pub edges: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Spline,
+    Linear,
+    Nodal,
+    Rbf,
+    Chebyshev,
+    Network,
+}
+
+impl Form {
+    const NAMED: [(&str, Form); 6] = [
+        ("spline", Form::Spline),
+        ("linear", Form::Linear),
+        ("nodal", Form::Nodal),
+        ("rbf", Form::Rbf),
+        ("chebyshev", Form::Chebyshev),
+        ("network", Form::Network),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Form::NAMED[self as usize].0
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -174,6 +204,9 @@ fn key(entry: &Entry) -> Name {
 /// `name` or `name(a, b)`.
 fn signature(entry: &Entry, text: String) -> Result<(Name, Option<Vec<String>>), Error> {
     let named = |name: &str| Name { name: name.trim().into(), origin: entry.origin.clone() };
+    if let Some(name) = text.trim().strip_suffix("()") {
+        return Ok((named(name), Some(Vec::new())));
+    }
     if !text.contains('(') {
         return Ok((named(&text), None));
     }
@@ -288,6 +321,9 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
         prior: None,
         fixed: false,
         of: Vec::new(),
+        form: Form::Spline,
+        size: Vec::new(),
+        edges: None,
     };
     if !entry.value.is_table() {
         return Ok(Unknown { guess: entry.number()?, ..unknown });
@@ -295,7 +331,8 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     if let Some(random) = entry.get("random") {
         return Err(random.key_error("unknown distributions are not supported", "remove `random` to find one value"));
     }
-    entry.allow(&["guess", "range", "prior", "fixed", "of"])?;
+    let keys = ["guess", "range", "prior", "fixed", "of", "form", "size", "edges"];
+    entry.allow(&keys[..if entry.get("of").is_some() { 8 } else { 5 }])?;
     if let Some(range) = entry.get("range") {
         let [low, high] = range.pair()?;
         unknown.range = [low.bound()?, high.bound()?];
@@ -309,6 +346,23 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     unknown.prior = entry.optional("prior", prior)?;
     unknown.fixed = entry.optional("fixed", Entry::flag)?.unwrap_or(false);
     unknown.of = entry.optional("of", names)?.unwrap_or_default();
+    unknown.form = entry.optional("form", |form| form.choice(&Form::NAMED))?.unwrap_or(Form::Spline);
+    unknown.edges = entry.optional("edges", |edges| edges.whole(0, 20))?;
+    if let Some(size) = entry.get("size") {
+        unknown.size =
+            size.items().iter().map(|count| count.whole(1, approx::shape::MOST_SIZE)).collect::<Result<_, _>>()?;
+        let along = |axis: usize| unknown.size.get(axis).or(unknown.size.last()).map_or(1.0, |&count| count as f64);
+        let fits = match unknown.form {
+            Form::Network => unknown.size.len() <= 6 && unknown.size.iter().all(|&width| width <= 128),
+            _ => unknown.size.len() <= unknown.of.len() && (0..unknown.of.len()).map(along).product::<f64>() <= 900.0,
+        };
+        if !fits {
+            return Err(size.error(
+                "this size is too large",
+                "give a count for each argument, at most 900 in all; or for a network up to 6 widths of at most 128",
+            ));
+        }
+    }
     if matches!(unknown.prior, Some(Prior::LogNormal { .. })) {
         unknown.range[0] = unknown.range[0].max(0.0);
     }

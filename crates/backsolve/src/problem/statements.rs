@@ -140,6 +140,10 @@ impl<'b> Reader<'_, 'b> {
 
     fn equation(&mut self, state: Option<&str>) -> Result<(), Error> {
         let Some((name, state)) = state.and_then(|name| Some((name, self.lowering.scope.state(name)?))) else {
+            if matches!(&self.statement.left.kind, Kind::Call(name, _) if self.lowering.scope.state(name).is_some()) {
+                return Err(self
+                    .error("a condition gives its place at the end of the line", "write it as in `C = 0  at t = 0`"));
+            }
             let message = format!("there are more equations than states ({})", self.lowering.spec.states.len());
             return Err(self.error(
                 message,
@@ -319,7 +323,10 @@ impl Problem {
     /// Why the solver failed `when`, which names the values of the unknowns.
     pub(crate) fn explain_failure(&self, failure: &Failure, when: &str) -> Error {
         let time = self.scope.coordinate(Axis::Time).map_or("t", |time| &time.name);
-        let moment = |at: f64| format!("{time} = {}", report::significant(at, 5));
+        let [start, end] = self.ranges.iter().find(|range| range.0 == Axis::Time).map_or([0.0; 2], |range| range.1);
+        let moment = |at: f64| {
+            format!("{time} = {}", report::significant(if at - start < 1e-12 * (end - start) { start } else { at }, 5))
+        };
         let error = match *failure {
             Failure::NotFinite { line, time } => {
                 let tables = if self.scope.coverage.is_empty() {
@@ -338,6 +345,13 @@ impl Problem {
                     line,
                     format!("this condition stands where the flow leaves the domain {when}"),
                     "a state that does not diffuse takes its condition where the flow enters",
+                );
+            }
+            Failure::Backward(line) => {
+                return self.at_line(
+                    line,
+                    format!("the diffusion in this equation is negative {when}"),
+                    "check the signs of its terms, and give coefficients range = [0, inf]",
                 );
             }
             Failure::Outside => {

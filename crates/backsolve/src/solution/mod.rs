@@ -1,5 +1,6 @@
 //! A fitted problem: its summary, and all that is needed to predict from it without the input files.
 
+mod functions;
 mod page;
 pub mod summary;
 
@@ -51,15 +52,21 @@ impl Solution {
         let unwritable = |error: &dyn std::fmt::Display| Error::input(format!("cannot write the result: {error}"), "");
         let model = serde_json::to_vec(&Saved { source: self.problem.source.clone(), fitted: self.fitted.clone() })
             .map_err(|error| unwritable(&error))?;
-        let mut readings = Vec::new();
-        self.readings()?.write_csv(&mut readings).map_err(|error| unwritable(&error))?;
+        let csv = |table: Table| {
+            let mut bytes = Vec::new();
+            table.write_csv(&mut bytes).map(|()| bytes).map_err(|error| unwritable(&error))
+        };
         let files = [
             ("result.json", self.summary.to_json().into_bytes()),
             ("report.html", self.report().into_bytes()),
-            ("readings.csv", readings),
+            ("readings.csv", csv(self.readings()?)?),
             ("model.json", model),
         ];
-        Ok(store::save(folder, Self::KIND, &files.map(|(name, bytes)| (name.into(), bytes)))?)
+        let mut files = files.map(|(name, bytes)| (name.into(), bytes)).to_vec();
+        for function in self.sampled_functions()? {
+            files.push((function.fit.table.clone(), csv(function.table()?)?));
+        }
+        Ok(store::save(folder, Self::KIND, &files)?)
     }
 
     /// Opens a result folder.
@@ -113,6 +120,13 @@ impl Solution {
         }
         columns.push(("observed quantity".into(), text(&|own| &own.quantity)));
         columns.push(("observed value".into(), Column::Numbers(numbers(&|own, row| series[own].values[row]))));
+        if series.iter().flat_map(|own| &own.censoring).any(|&side| side != 0) {
+            let sides = series
+                .iter()
+                .flat_map(|own| &own.censoring)
+                .map(|&side| ["above", "", "below"][(side + 1) as usize].into());
+            columns.push(("censored".into(), Column::Text(sides.collect())));
+        }
         columns.push(("model value".into(), Column::Numbers(numbers(&|own, row| self.fitted.series[own][row]))));
         Ok(Table::from_columns("readings.csv", columns)?)
     }

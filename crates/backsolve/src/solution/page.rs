@@ -26,7 +26,8 @@ impl Solution {
     /// The report, as one HTML page that needs no network.
     pub fn report(&self) -> String {
         let (summary, source) = (&self.summary, &self.problem.source);
-        let mut page = Page::new(&source.name);
+        let mut page =
+            Page::new(source.text.lines().next().and_then(|line| line.strip_prefix("# ")).unwrap_or(&source.name));
         let determined = summary.unknowns.values().all(|estimate| estimate.determined);
         match (summary.fits, determined) {
             (false, _) => page.verdict(Tone::Bad, "The fit converged, but the model does not describe the data."),
@@ -45,11 +46,14 @@ impl Solution {
         {
             page.table(&[title, "value ± sd", "95% interval", ""], &Summary::estimate_rows(estimates));
         }
+        if let Some(functions) = self.sampled_functions().ok().filter(|functions| !functions.is_empty()) {
+            page.plots(functions.iter().map(super::functions::Sampled::plot).collect());
+        }
         page.heading("Fit");
         page.plots(self.fit_plots());
         page.table(&Summary::TABLE_HEADINGS, &summary.table_rows());
-        for note in summary.notes.iter().chain(&summary.discretisation_sentence()) {
-            page.paragraph(note);
+        for note in summary.remarks() {
+            page.paragraph(&note);
         }
         let statistics = &summary.statistics;
         page.paragraph(&format!(
@@ -187,7 +191,15 @@ impl Solution {
             let label = series.points.columns.iter().filter(differs).map(setting).collect::<Vec<_>>().join(", ");
             let x = pick(column.unwrap_or(model));
             let own = index * CURVE_POINTS..(index + 1) * CURVE_POINTS;
-            fit = fit.points(index, &label, &x, &pick(&series.values));
+            let only = |all: &[f64], censored: bool| {
+                line.iter()
+                    .map(|&row| if (series.censoring[row] != 0) == censored { all[row] } else { f64::NAN })
+                    .collect::<Vec<f64>>()
+            };
+            fit = fit.points(index, &label, &x, &only(&series.values, false));
+            if line.iter().any(|&row| series.censoring[row] != 0) {
+                fit = fit.points(layout.lines.len(), "limit only", &x, &only(&series.values, true));
+            }
             fit = match (layout.axis.and_then(|axis| layout.curves.column(axis)?.get(own.clone())), curves) {
                 (Some(along), Some(curves)) => {
                     let edge = |side: f64| {
@@ -205,7 +217,7 @@ impl Solution {
                 }
                 _ => fit.diagonal(),
             };
-            residuals = residuals.points(index, &label, &x, &pick(&misses));
+            residuals = residuals.points(index, &label, &x, &only(&misses, false));
         }
         [fit, residuals]
     }

@@ -43,6 +43,84 @@ pub struct Estimate {
     /// How far the last refinement of the mesh and the steps moved the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub discretisation: Option<f64>,
+    /// What was found of an unknown function, which has no single value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<FunctionFit>,
+}
+
+/// How an unknown function was represented, and how much of it the data show.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FunctionFit {
+    /// Its arguments.
+    pub of: Vec<Argument>,
+    /// Its form.
+    pub form: String,
+    /// How many coefficients it has.
+    pub coefficients: usize,
+    /// How many of them the data fix, rather than the prior.
+    pub resolved: Option<f64>,
+    /// The Matérn parameter of its prior; `None` for the infinitely smooth one.
+    pub smoothness: Option<f64>,
+    /// The sd of its prior: of the logarithm where the range has a bound.
+    pub amplitude: f64,
+    /// Its steps.
+    pub edges: Vec<Edge>,
+    /// Its table in the result folder.
+    pub table: String,
+}
+
+/// An argument of an unknown function.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Argument {
+    /// Its name.
+    pub name: String,
+    /// The least and the greatest value that it took in the fit.
+    pub visited: [f64; 2],
+    /// The correlation length of the prior along it.
+    pub length: f64,
+}
+
+/// A step in an unknown function.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edge {
+    /// Where it is.
+    pub position: f64,
+    /// The standard deviation of that.
+    pub sd: f64,
+}
+
+impl FunctionFit {
+    pub(crate) fn new(index: usize, sought: &crate::problem::Sought) -> FunctionFit {
+        let arguments = sought.declared.of.iter().zip(&sought.representation.shape.intervals);
+        FunctionFit {
+            of: arguments
+                .map(|(of, &visited)| Argument { name: of.name.clone(), visited, length: visited[1] - visited[0] })
+                .collect(),
+            form: sought.declared.form.name().into(),
+            coefficients: sought.coefficients.len(),
+            resolved: None,
+            smoothness: None,
+            amplitude: 1.0,
+            edges: Vec::new(),
+            table: format!("function-{}-{}.csv", index + 1, sought.name()),
+        }
+    }
+
+    fn sentence(&self, name: &str) -> String {
+        let span = |own: &Argument| {
+            format!("{} from {} to {}", own.name, significant(own.visited[0], 4), significant(own.visited[1], 4))
+        };
+        let mut sentence =
+            format!("`{name}` is given for {}", self.of.iter().map(span).collect::<Vec<_>>().join(" and "));
+        if let Some(resolved) = self.resolved {
+            sentence += &format!(
+                ", in {} form; the data fix {resolved:.0} of its {} coefficients",
+                self.form, self.coefficients
+            );
+        }
+        let edges: Vec<String> = self.edges.iter().map(|edge| with_error(edge.position, edge.sd)).collect();
+        sentence + &if edges.is_empty() { ".".into() } else { format!(". It jumps at {}.", edges.join(" and ")) }
+    }
 }
 
 /// How the model meets one quantity of one table.
@@ -60,7 +138,7 @@ pub struct TableFit {
     pub log: bool,
     /// The root mean square of model minus reading.
     pub rms: f64,
-    /// The mean of model minus reading.
+    /// The mean of reading minus model.
     pub bias: f64,
     /// The share of the readings' variance that the model explains.
     pub r_squared: Option<f64>,
@@ -147,6 +225,9 @@ pub struct Summary {
 
 impl Estimate {
     pub(crate) fn show(&self) -> String {
+        if let Some(function) = &self.function {
+            return format!("see {}", function.table);
+        }
         match (self.value, self.sd) {
             (Some(value), Some(sd)) => with_error(value, sd),
             (value, _) => value.map_or(String::new(), |value| significant(value, 6)),
@@ -219,7 +300,13 @@ impl Summary {
         self.tables.iter().map(row).collect()
     }
 
-    pub(crate) fn discretisation_sentence(&self) -> Option<String> {
+    /// The notes, with a sentence on each function and on the discretisation.
+    pub(crate) fn remarks(&self) -> impl Iterator<Item = String> {
+        let functions = self.unknowns.iter().filter_map(|(name, own)| Some(own.function.as_ref()?.sentence(name)));
+        functions.chain(self.notes.iter().cloned()).chain(self.discretisation_sentence())
+    }
+
+    fn discretisation_sentence(&self) -> Option<String> {
         let Discretisation { elements, degree, steps, share_of_allowed } = self.discretisation.as_ref()?;
         let parts = [
             (*elements > 0).then(|| format!("{elements} elements of degree {degree}")),
@@ -229,7 +316,7 @@ impl Summary {
         let moved = significant(100.0 * share_of_allowed, 2);
         (!grid.is_empty()).then(|| {
             format!(
-                "Refining {grid} moved the estimates by {moved}% of what is allowed (2% of an sd, or 1e-4 of a value)."
+                "Refining further than {grid} moved the estimates by {moved}% of what is allowed (2% of an sd, or 1e-4 of a value)."
             )
         })
     }
@@ -262,7 +349,7 @@ impl fmt::Display for Summary {
             )?;
         }
         writeln!(out, "{}", columns(&Summary::TABLE_HEADINGS, &self.table_rows()))?;
-        let mut remarks = self.warnings.iter().chain(&self.notes).cloned().chain(self.discretisation_sentence());
+        let mut remarks = self.warnings.iter().cloned().chain(self.remarks());
         remarks.try_for_each(|remark| writeln!(out, "{}", printable(&remark)))
     }
 }

@@ -1,0 +1,273 @@
+//! Unknown functions: how each is represented for one fit, and the formula that this gives it.
+//!
+//! A function is link(level + unit·(Σ coefficient·basis + Σ height·step)). The link keeps it within
+//! its range: an exponential for one bound, and a logistic curve for two.
+
+use super::Problem;
+use super::scope::{Parameter, Scope};
+use super::spec::{Form, Name, Prior, Unknown};
+use approx::shape::{Basis, Family, Shape, Span};
+use formula::{Axis, Binary, Break, Call, Function, Id, Node, Symbol, Unary};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A logarithm's coefficients stay within this, which keeps its exponential finite.
+const LARGEST_COEFFICIENT: f64 = 200.0;
+/// The prior sd of the height of a step, in the coefficients' units.
+const HEIGHT_SD: f64 = 2.0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Representation {
+    pub shape: Shape,
+    /// The level and the unit. Without them the one coefficient is the function's constant value.
+    pub scale: Option<[f64; 2]>,
+    /// The first guess at the position of each step.
+    pub edges: Vec<f64>,
+}
+
+/// An unknown function of the problem.
+#[derive(Clone, Debug)]
+pub struct Sought {
+    pub declared: Unknown,
+    pub representation: Representation,
+    pub function: usize,
+    /// Its coefficients. The position and the height of each step follow them.
+    pub coefficients: Range<usize>,
+}
+
+#[derive(Debug)]
+struct Combination {
+    shape: Shape,
+    coefficients: Range<usize>,
+    breaks: Vec<Vec<Break>>,
+}
+
+impl Function for Combination {
+    fn evaluate(&self, orders: &[u8], arguments: &[&[f64]], parameters: &[f64], values: &mut [f64]) {
+        self.shape.evaluate(orders, arguments, &parameters[self.coefficients.clone()], values);
+    }
+
+    fn vanishes(&self, orders: &[u8]) -> bool {
+        self.coefficients.len() == 1 && orders.iter().any(|&order| order > 0)
+    }
+
+    fn breaks(&self, argument: usize) -> &[Break] {
+        &self.breaks[argument]
+    }
+
+    fn parameters(&self) -> Range<usize> {
+        self.coefficients.clone()
+    }
+
+    fn gradients(&self, orders: &[u8], arguments: &[&[f64]], _: &[f64], rows: &mut [f64]) {
+        self.shape.rows(orders, arguments, rows);
+    }
+}
+
+impl Representation {
+    pub fn constant(arguments: usize) -> Representation {
+        let span = Span::Tensor(vec![Basis::new(Family::Chebyshev, 1); arguments]);
+        Representation { shape: Shape { intervals: vec![[0.0, 1.0]; arguments], span }, scale: None, edges: Vec::new() }
+    }
+
+    /// The first representation of a function that is about `value`, and whose values matter in
+    /// units of `size`. A network starts as a spline.
+    pub fn first(declared: &Unknown, intervals: Vec<[f64; 2]>, value: f64, size: f64) -> Representation {
+        let count = intervals.len();
+        let family = match declared.form {
+            Form::Linear | Form::Nodal => Family::Linear,
+            Form::Rbf => Family::Rbf,
+            Form::Chebyshev => Family::Chebyshev,
+            Form::Spline | Form::Network => Family::Spline,
+        };
+        let usual = [
+            if declared.form == Form::Nodal {
+                101
+            } else if family == Family::Linear {
+                25
+            } else {
+                19
+            },
+            8,
+            5,
+        ][count - 1];
+        let stated = |axis: usize| {
+            declared.size.get(axis).or(declared.size.last()).copied().filter(|_| declared.form != Form::Network)
+        };
+        let span = Span::Tensor((0..count).map(|axis| Basis::new(family, stated(axis).unwrap_or(usual))).collect());
+        let [low, high] = declared.range;
+        // A value on its bound would lie at infinity under the link.
+        let room = 1e-2 * size.min(high - low);
+        let scale = match (low.is_finite(), high.is_finite()) {
+            (true, true) => [
+                ((value - low).max(room * f64::from(value <= low))
+                    / (high - value).max(room * f64::from(value >= high)))
+                .ln(),
+                1.0,
+            ],
+            (false, false) => [value, size.max(value.abs())],
+            _ => [Some((value - low).min(high - value)).filter(|&gap| gap > 0.0).unwrap_or(room).ln(), 1.0],
+        };
+        Representation { shape: Shape { intervals, span }, scale: Some(scale), edges: Vec::new() }
+    }
+}
+
+impl Sought {
+    pub fn name(&self) -> &str {
+        &self.declared.name.name
+    }
+
+    /// All of its parameters.
+    pub fn parameters(&self) -> Range<usize> {
+        self.coefficients.start..self.coefficients.end + 2 * self.representation.edges.len()
+    }
+
+    /// The derivative of the function's value in what its coefficients add up to.
+    pub fn link_slope(&self, value: f64) -> f64 {
+        let [low, high] = self.declared.range;
+        let unit = self.representation.scale.map_or(1.0, |scale| scale[1]);
+        match (low.is_finite(), high.is_finite()) {
+            (true, true) => (value - low) * (high - value) / (high - low),
+            (false, false) => unit,
+            _ => (value - low).min(high - value),
+        }
+    }
+}
+
+impl Scope {
+    pub(super) fn declare_function(&mut self, declared: &Unknown, representation: Option<&Representation>) -> usize {
+        let representation = representation.cloned().unwrap_or_else(|| Representation::constant(declared.of.len()));
+        let (shape, index) = (&representation.shape, self.sought.len());
+        let coefficients = self.parameters.len()..self.parameters.len() + shape.size();
+        let linked = declared.range.iter().any(|end| end.is_finite());
+        let bound = if linked { LARGEST_COEFFICIENT } else { f64::INFINITY };
+        let mut count = 0;
+        let mut part = |guess: f64, range: [f64; 2], prior: Option<Prior>| {
+            count += 1;
+            Parameter {
+                name: format!("{} #{count}", declared.name.name),
+                guess,
+                range,
+                prior,
+                declared: None,
+                function: Some(index),
+            }
+        };
+        for _ in coefficients.clone() {
+            self.parameter(if representation.scale.is_some() {
+                part(0.0, [-bound, bound], None)
+            } else {
+                part(declared.guess, declared.range, None)
+            });
+        }
+        for &position in &representation.edges {
+            let [low, high] = shape.intervals[0];
+            let margin = 1e-3 * (high - low);
+            self.parameter(part(
+                position,
+                [low + margin, high - margin],
+                Some(Prior::Normal { mean: position, sd: 0.4 * (high - low) }),
+            ));
+            self.parameter(part(0.0, [-bound, bound], Some(Prior::Normal { mean: 0.0, sd: HEIGHT_SD })));
+        }
+        // Vertices at the knots make the mesh and the steps see every coefficient.
+        let breaks = |(axis, of): (usize, &Name)| {
+            let (cells, [low, high]) = (shape.cells(axis), shape.intervals[axis]);
+            let kinked = matches!(&shape.span, Span::Tensor(bases) if bases[axis].family == Family::Linear);
+            let stride = if kinked || of.name == "t" { 1 } else { 2 };
+            let knots = (0..=cells).step_by(stride).filter(|_| shape.size() > 1);
+            knots.map(|k| Break { at: low + (high - low) * (k as f64 / cells as f64), jump: false }).collect()
+        };
+        let combination = Combination {
+            breaks: declared.of.iter().enumerate().map(breaks).collect(),
+            shape: shape.clone(),
+            coefficients: coefficients.clone(),
+        };
+        let function = self.graph.register(Arc::new(combination));
+        self.sought.push(Sought { declared: declared.clone(), representation, function, coefficients });
+        index
+    }
+
+    /// An unknown function at these arguments.
+    pub fn call_function(&mut self, index: usize, arguments: Vec<Id>) -> Id {
+        let (Sought { declared, representation, function, coefficients }, graph) =
+            (&self.sought[index], &mut self.graph);
+        let along = arguments[0];
+        let mut sum = graph.call(Call { function: *function, orders: vec![0; arguments.len()], arguments });
+        let Some([level, unit]) = representation.scale else { return sum };
+        for edge in 0..representation.edges.len() {
+            let [position, height] = [0, 1].map(|k| graph.symbol(Symbol::Parameter(coefficients.end + 2 * edge + k)));
+            let (past, half) = (graph.binary(Binary::Less, position, along), graph.scale(0.5, height));
+            let lower = graph.negate(half);
+            let step = graph.select(past, half, lower);
+            sum = graph.add(sum, step);
+        }
+        let (level, scaled) = (graph.constant(level), graph.scale(unit, sum));
+        let free = graph.add(level, scaled);
+        let [low, high] = declared.range;
+        let (origin, factor, curve) = match (low.is_finite(), high.is_finite()) {
+            (false, false) => return free,
+            (true, false) => (low, 1.0, graph.unary(Unary::Exp, free)),
+            (false, true) => (high, -1.0, graph.unary(Unary::Exp, free)),
+            (true, true) => {
+                let negated = graph.negate(free);
+                let decay = graph.unary(Unary::Exp, negated);
+                let denominator = graph.add(Id::ONE, decay);
+                (low, high - low, graph.divide(Id::ONE, denominator))
+            }
+        };
+        let (origin, rise) = (graph.constant(origin), graph.scale(factor, curve));
+        graph.add(origin, rise)
+    }
+}
+
+impl Problem {
+    /// The same problem with its functions represented otherwise.
+    pub(crate) fn represented(&self, representations: Vec<Representation>) -> Result<Problem, crate::Error> {
+        Problem::new(self.source.clone().with_representations(representations))
+    }
+
+    /// The range of a function's argument, if every call gives it a coordinate with known ends.
+    pub(crate) fn coordinate_range(&self, sought: &Sought, argument: usize) -> Option<(Axis, [f64; 2])> {
+        let (graph, own) = (&self.scope.graph, self.scope.named(&sought.declared.of[argument].name)?);
+        let range = self
+            .ranges
+            .iter()
+            .find(|(axis, [low, high])| Symbol::Coordinate(*axis) == own.symbol && (high - low).is_finite())?;
+        let strays = |&id: &Id| matches!(graph.node(id), Node::Call(call) if call.function == sought.function && call.arguments[argument] != own.id && graph.value(call.arguments[argument]).is_none());
+        (!graph.within(&self.equations.formulas()).iter().any(strays)).then_some(*range)
+    }
+
+    /// Representations from what is known before any solve: the domain, and the columns of the data.
+    pub(super) fn provisional_representations(&self) -> Vec<Representation> {
+        let interval = |sought: &Sought, argument: usize| {
+            let name = &sought.declared.of[argument].name;
+            let symbol = self.scope.named(name).map(|variable| variable.symbol);
+            let columns = self.series.iter().filter_map(|series| {
+                if series.quantity == *name { Some(&series.values[..]) } else { series.points.column(symbol?) }
+            });
+            let seen = columns.flatten().fold([f64::NAN; 2], |[low, high], &value| [low.min(value), high.max(value)]);
+            self.coordinate_range(sought, argument).map_or_else(|| widened(seen), |range| range.1)
+        };
+        let first = |sought: &Sought| {
+            let (declared, guess) = (&sought.declared, sought.declared.guess);
+            Representation::first(
+                declared,
+                (0..declared.of.len()).map(|argument| interval(sought, argument)).collect(),
+                guess,
+                if guess == 0.0 { 1.0 } else { guess.abs() },
+            )
+        };
+        self.scope.sought.iter().map(first).collect()
+    }
+}
+
+/// An interval of some length that holds these values.
+pub fn widened([low, high]: [f64; 2]) -> [f64; 2] {
+    match high - low {
+        length if length > 1e-9 * low.abs() && length.is_finite() => [low, high],
+        _ if low.is_finite() && low != 0.0 => [low - 0.1 * low.abs(), low + 0.1 * low.abs()],
+        _ => [0.0, 1.0],
+    }
+}

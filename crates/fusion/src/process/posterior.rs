@@ -297,11 +297,16 @@ impl<'a> Posterior<'a> {
     /// causes rejections.
     pub fn draws(&mut self, curvature: &Curvature, count: usize, rng: &mut impl Rng) -> Vec<Member> {
         const THINNING: usize = 12;
-        let size = self.mode.len();
+        let (size, mode) = (self.mode.len(), self.mode.clone());
+        let pinned = size.min(self.observed[0].len() / 2) as f64;
+        let mut misfit = |at: &[f64]| self.cost(at, None).map_or(f64::INFINITY, |cost| cost - 0.5 * dot(at, at));
+        // The far tail is cut off: one rare draw with a vast variance would set the width of the whole band. Each
+        // hyperparameter that the rows can pin costs a half on average.
+        let worst = misfit(&mode) + 1.0 + 0.5 * pinned + pinned.sqrt();
         let mut excess = |whitened: &[f64]| {
-            let at: Vec<f64> =
-                apply(curvature.axes.as_ref(), whitened).iter().zip(&self.mode).map(|(a, b)| a + b).collect();
-            (self.cost(&at, None).unwrap_or(f64::INFINITY) - 0.5 * dot(whitened, whitened), at)
+            let at: Vec<f64> = apply(curvature.axes.as_ref(), whitened).iter().zip(&mode).map(|(a, b)| a + b).collect();
+            let kept = Some(misfit(&at)).filter(|&misfit| misfit <= worst).unwrap_or(f64::INFINITY);
+            (kept + 0.5 * (dot(&at, &at) - dot(whitened, whitened)), at)
         };
         let (mut whitened, mut stride) = (vec![0.0; size], 0.5f64);
         let (mut current, mut kept) = (excess(&whitened), Vec::new());

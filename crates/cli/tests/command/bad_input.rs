@@ -148,3 +148,21 @@ fn a_model_that_blows_up_exits_with_1_and_leaves_no_result() {
     assert_eq!(printed["status"], "not_converged");
     assert!(printed.get("unknowns").is_none());
 }
+
+#[test]
+fn mistakes_that_would_otherwise_give_an_answer() {
+    edited("at x = 0", "at x = 0 and t < 1").refused(&["problem.toml:5:", "if(t < 1, 1, 0)"]);
+    edited("D = 0.1", "D = -0.1").refused(&["problem.toml:3:", "negative"]);
+    solve(PROBLEM, DATA, &["--set", "define.DD=1"]).refused(&["did you mean `D`"]);
+}
+
+#[test]
+fn events_without_end_stop_the_run() {
+    let problem = r#"
+        states = ["y", "v"]
+        equations = "dt(y) = v \n dt(v) = -2 \n y = 1 at t = 0 \n v = 0 at t = 0 \n v = -v/2 when y < 0"
+        domain.t = [0, 4]
+    "#;
+    let run = Folder::with(&[("problem.toml", problem)]).run(&["simulate", "problem.toml"]);
+    assert!(run.status == Some(1) && run.err.contains("without end"), "{run:?}");
+}

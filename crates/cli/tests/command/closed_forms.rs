@@ -251,3 +251,65 @@ fn an_unknown_depth_of_a_layer_or_end_of_the_domain() {
     )
     .finds(&table("x,u", tenths(9), |x| (1.3 - x).sinh() / 1.3_f64.sinh()), &[("L", 1.3)]);
 }
+
+#[test]
+fn states_that_span_many_decades() {
+    model("y", "dt(y) = 20*y; y = 1e-20 at t = 0", &[TIME]).gives("y", "t 3", &[1e-20 * 60.0_f64.exp()]);
+    model("y", "dt(y) = 30*(t - 1.5)*y; y = 1 at t = 0", &[TIME]).gives("y", "t 3", &[1.0]);
+    // Green and Ampt's infiltration, whose rate is all but infinite at the start.
+    model("F", "dt(F) = 1 + 1/F; F = 1e-9 at t = 0", &[TIME]).gives("F", "t 0.30685282", &[1.0]);
+}
+
+#[test]
+fn robertsons_kinetics_with_an_algebraic_balance() {
+    let equations = "dt(a) = 1e4*b*c - 0.04*a; dt(b) = 0.04*a - 1e4*b*c - 3e7*b^2; a + b + c = 1; \
+                     a = 1 at t = 0; b = 0 at t = 0";
+    model("a b c", equations, &["domain.t = [0, 1e5]"]).gives("b", "t 40", &[9.185535e-6]);
+}
+
+#[test]
+fn fractional_powers_of_a_state_at_zero() {
+    let left = (4.0_f64.powf(0.7) - 1.4).powf(1.0 / 0.7);
+    model("c", "dt(c) = -2*c^0.3; c = 4 at t = 0", &[TIME]).gives("c", "t 1 3", &[left, 0.0]);
+    let freundlich =
+        "dt(c + c^0.6) + dx(c) = 0.01*dxx(c); c = 0 at t = 0; c - 0.01*dx(c) = 1 at x = 0; dx(c) = 0 at x = 1";
+    model("c", freundlich, &[BOTH, "define.held = 'integral(c + c^0.6)'"]).gives("held", "t 0.5 1", &[0.5, 1.0]);
+}
+
+#[test]
+fn narrow_features_are_not_stepped_over() {
+    model("y", "dt(y) = q; y = 0 at t = 0", &[TIME, "define.q = { file = 'q.csv', of = ['t'], smooth = true }"])
+        .table("q.csv", "t,q\n0,0\n1.2,0\n1.2001,1e4\n1.2002,0\n3,0\n")
+        .gives("y", "t 1 3", &[0.0, 1.0]);
+    model("u", "-dxx(u) = 1 + exp(-((x - 0.437)/0.001)^2)/(0.001*sqrt(pi)); u = 0 on boundary", &[SPACE]).gives(
+        "u",
+        "x 0.25 0.5",
+        &[0.2345, 0.3435],
+    );
+}
+
+#[test]
+fn a_release_at_one_point() {
+    model("c", "dt(c) = 0.01*dxx(c); c = delta(x - 0.4) at t = 0; c = 0 on boundary", &[BOTH]).gives(
+        "c",
+        "x,t 0.5,0.25",
+        &[1.0 / (E * (0.01 * PI).sqrt())],
+    );
+}
+
+#[test]
+fn a_cantilever() {
+    model("w", "dxxxx(w) = 1; w = 0 at x = 0; dx(w) = 0 at x = 0; dxx(w) = 0 at x = 1; dxxx(w) = 0 at x = 1", &[SPACE])
+        .gives("w", "x 1", &[0.125]);
+}
+
+#[test]
+fn a_first_guess_picks_among_roots() {
+    for (guess, root) in [("-4", -3.0), ("0.9", 1.0), ("2.2", 2.0)] {
+        model("y", "y^3 - 7*y + a = 0", &["inputs = ['a']\noptions.first_guess.y = ", guess]).gives(
+            "y",
+            "a 6",
+            &[root],
+        );
+    }
+}

@@ -162,3 +162,14 @@ fn guesses_may_be_wrong_by_decades() {
         assert_close(figure(&result, "T", "value"), expected, 2e-4);
     }
 }
+
+#[test]
+fn an_outlier_is_named_by_its_line() {
+    assert_warns(&fit("a*t", "a = 1", "", &(readings(|t| t) + "2.05,-9999\n")), "line 42");
+}
+
+#[test]
+fn a_product_of_negative_unknowns_is_still_a_product() {
+    let result = fit("2*exp(-a*b*t)", "a = -0.5\nb = -1", "", &readings(|t| 2.0 * (-0.5 * t).exp()));
+    assert_warns(&result, "a*b");
+}

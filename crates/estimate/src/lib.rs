@@ -2,6 +2,7 @@
 
 pub mod adam;
 pub mod covariance;
+pub mod first_order;
 pub mod lbfgs;
 pub mod levenberg_marquardt;
 pub mod linear;

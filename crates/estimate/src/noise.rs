@@ -76,3 +76,18 @@ pub fn censored_residual(z: f64) -> [f64; 2] {
     let residual = (-2.0 * log_chance).sqrt();
     [residual, if residual > 0.0 { -(log_density - log_chance).exp() / residual } else { 0.0 }]
 }
+
+/// The variance of each error, if the residuals clearly grow with the model's values. The errors are
+/// taken as a floor plus a share of the value, and the floor that is likeliest decides.
+pub fn growing_variances(residuals: &[f64], values: &[f64], freedom: f64) -> Option<Vec<f64>> {
+    /// Twice the log of the likelihood ratio that equal errors exceed once in a hundred fits.
+    const CLEAR: f64 = 5.5;
+    let (count, largest) = (residuals.len() as f64, values.iter().fold(0.0, |most: f64, value| most.max(value.abs())));
+    let shape = |floor: f64| values.iter().map(move |value| (value / largest).powi(2) + floor * floor);
+    let level = |floor: f64| residuals.iter().zip(shape(floor)).map(|(r, shape)| r * r / shape).sum::<f64>();
+    let deviance = |floor: f64| count * level(floor).ln() + shape(floor).map(f64::ln).sum::<f64>();
+    let (least, floor) =
+        [0.01, 0.03, 0.1, 0.3].map(|floor| (deviance(floor), floor)).into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let scale = level(floor) / freedom;
+    (freedom >= 5.0 && deviance(1e3) - least > CLEAR).then(|| shape(floor).map(|shape| shape * scale).collect())
+}

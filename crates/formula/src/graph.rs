@@ -114,6 +114,17 @@ pub trait Function: Debug + Send + Sync {
 
     /// Writes a row for each point: the derivatives of [`Function::evaluate`] in those parameters.
     fn gradients(&self, _orders: &[u8], _arguments: &[&[f64]], _parameters: &[f64], _rows: &mut [f64]) {}
+
+    /// Adds the sum of those rows, each times its point's weight, to the gradient of all parameters.
+    fn pull_back(
+        &self,
+        _orders: &[u8],
+        _arguments: &[&[f64]],
+        _parameters: &[f64],
+        _weights: &[f64],
+        _gradient: &mut [f64],
+    ) {
+    }
 }
 
 /// A call of a [`Function`], or of one of its derivatives.

@@ -4,7 +4,7 @@
 //! follows the staircase that the elements make, which is a third of the full band's work. Pivots
 //! are compared after scaling rows and columns, so the choice does not depend on units.
 
-use crate::lanes::{Linear, dot};
+use crate::lanes::{Linear, add_scaled, dot};
 use multiversion::multiversion;
 
 /// The diagonal stays the pivot unless another candidate is this much larger.
@@ -124,6 +124,19 @@ impl Band {
     }
 
     #[inline(always)]
+    fn solve_transposed(&self, vector: &mut [f64]) {
+        for k in 0..self.size {
+            let value = vector[k] * self.inverse_diagonal[k];
+            vector[k] = value;
+            add_scaled(&mut vector[k + 1..], -value, self.upper(k));
+        }
+        for k in (0..self.size).rev() {
+            vector[k] -= dot(self.lower(k), &vector[k + 1..]);
+            vector.swap(k, self.pivots[k]);
+        }
+    }
+
+    #[inline(always)]
     fn solve<T: Linear>(&self, vector: &mut [T]) {
         for k in 0..self.size {
             let value = vector[self.pivots[k]];
@@ -204,6 +217,19 @@ impl Bordered {
     /// Factorises in place, given the size of each unknown. False if the matrix is singular.
     pub fn factor(&mut self, scales: &[f64]) -> bool {
         factor(self, scales)
+    }
+
+    /// Solves with the transpose, in place.
+    pub fn solve_transposed(&self, vector: &mut [f64]) {
+        let size = self.band.size.max(1);
+        let (fields, lumped) = vector.split_at_mut(self.band.size);
+        lumped
+            .iter_mut()
+            .zip(self.columns.chunks_exact(size))
+            .for_each(|(value, column)| *value -= dot(column, fields));
+        self.corner.solve_transposed(lumped);
+        lumped.iter().zip(self.rows.chunks_exact(size)).for_each(|(value, row)| add_scaled(fields, -value, row));
+        self.band.solve_transposed(fields);
     }
 
     /// Solves in place.

@@ -116,6 +116,8 @@ pub struct Equations {
     pub space: Option<Space>,
     /// The start of time, if there is any.
     pub start: Option<Id>,
+    /// The user's own first guess at states, which goes before all others.
+    pub guesses: Vec<(State, Id)>,
     /// Rough values of states, from which Newton's method starts when the conditions suggest none.
     pub hints: Vec<(State, Id)>,
 }

@@ -47,6 +47,10 @@ impl Guess {
                 }
                 (_, [lower, upper]) => lower.or(*upper).map_or(none, |end| end.0),
             };
+            if let Some(&(_, guess)) = equations.guesses.iter().find(|guess| guess.0 == state) {
+                values.push([guess; 2]);
+                continue;
+            }
             values.push([suggested, equations.hints.iter().find(|hint| hint.0 == state).map_or(none, |hint| hint.1)]);
         }
         let outputs = values.concat();

@@ -4,6 +4,7 @@
 //! [`Model::new`] reduces [`Equations`] to pointwise fluxes, sources and storages, and compiles them.
 //! [`Model::solve`] runs them on a [`Resolution`], and reads the solution at [`Probe`]s.
 
+mod adjoint;
 mod band;
 mod boundary;
 mod element;
@@ -30,6 +31,7 @@ mod system;
 mod tableau;
 mod visited;
 
+pub use adjoint::Tape;
 pub use equations::{Condition, Equation, Equations, Failure, Fault, Jump, Place, Space, State, Trigger};
 pub use model::{Model, Run, Solved, Work};
 pub use probe::{Probe, Probes};

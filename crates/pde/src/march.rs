@@ -19,6 +19,11 @@ const LONGEST_SHARE: f64 = 0.25;
 /// This many events within a thousandth of the time so far mean that a switch slides.
 const MOST_CROWDED_EVENTS: usize = 200;
 
+/// The length of each Euler step before a first step between these times.
+pub fn restart_length(time: f64, end: f64) -> f64 {
+    (RESTART_SHARE * (end - time)).max(4.0 * f64::EPSILON * time.abs())
+}
+
 pub struct March<'a, 'r> {
     pub model: &'a Model,
     pub run: &'a Run<'a>,
@@ -123,7 +128,7 @@ impl<'a, 'r> March<'a, 'r> {
         if let Some((point, time)) = &self.before_restart {
             self.stepper.stages[0].copy(point);
             self.stepper.time = *time;
-            let length = (RESTART_SHARE * (end - time)).max(4.0 * f64::EPSILON * time.abs());
+            let length = restart_length(*time, end);
             self.stepper.euler(length)?;
             self.stepper.euler(length)?;
         }

@@ -41,9 +41,9 @@ pub(crate) struct Inflow {
 #[derive(Clone, Debug)]
 pub struct Model {
     /// The steady system, or that of the initial state.
-    first: System,
+    pub(crate) first: System,
     /// The system in time.
-    marching: Option<System>,
+    pub(crate) marching: Option<System>,
     guess: Guess,
     space: Option<Switches>,
     time: Switches,
@@ -188,6 +188,21 @@ impl Model {
         self.marching.as_ref().unwrap_or(&self.first).variation != crate::system::Variation::WithState
     }
 
+    pub(crate) fn has_moving_marks(&self) -> bool {
+        self.space.iter().chain([&self.time]).any(Switches::move_with_parameters)
+    }
+
+    pub(crate) fn sizes(&self, mesh: &Mesh, resolution: &Resolution) -> Sizes {
+        Sizes::new(
+            mesh.fields,
+            mesh.banded,
+            self.first.lumped,
+            &self.derived,
+            &resolution.extents,
+            resolution.relative_floor(),
+        )
+    }
+
     pub(crate) fn jumps_at(&self, sources: &[usize]) -> Vec<usize> {
         (0..self.jumps.len())
             .filter(|&jump| sources.iter().any(|source| self.jumps[jump].times.contains(source)))
@@ -282,14 +297,7 @@ impl Model {
         let parameters = if run.derivatives { run.parameters.len() } else { 0 };
         let groups = parameters.div_ceil(WIDTH);
         let newton = |system| Newton::new(Operator::new(system, &mesh, run.parameters, run.inputs, groups), groups);
-        let mut sizes = Sizes::new(
-            mesh.fields,
-            mesh.banded,
-            self.first.lumped,
-            &self.derived,
-            &resolution.extents,
-            resolution.relative_floor(),
-        );
+        let mut sizes = self.sizes(&mesh, resolution);
         let (mut recorder, mut survey) = (Recorder::new(run.probes, &mesh, parameters), Survey::new(&mesh));
         let time = marks.first().map_or(f64::NAN, |mark| mark.at);
 
@@ -336,7 +344,7 @@ impl Model {
     }
 
     /// The steady or initial state: from the last one if there is one, and else from each guess in turn.
-    fn first_state(
+    pub(crate) fn first_state(
         &self,
         newton: &mut Newton,
         resolution: &Resolution,

@@ -141,9 +141,8 @@ impl<'a> Newton<'a> {
     /// Solves a stage from a good prediction, to a share of the step's tolerance.
     pub fn correct(&mut self, point: &mut Point, sizes: &mut Sizes, tolerance: f64) -> Result<(), Failure> {
         let variation = self.operator.system.variation;
-        // Equal steps differ by the rounding of their end times.
-        let reusable = |slack: f64| (self.factored / self.shift - 1.0).abs() < slack;
-        let mut refresh = variation == Variation::WithTime || !reusable(if self.is_linear() { 1e-11 } else { 1e-3 });
+        let mut refresh =
+            variation == Variation::WithTime || !self.is_factored(if self.is_linear() { 1e-11 } else { 1e-3 });
         let mut previous = f64::NAN;
         for _ in 0..MOST_STAGE_ITERATIONS {
             self.find_update(&point.unknowns, refresh, sizes)?;
@@ -252,6 +251,35 @@ impl<'a> Newton<'a> {
             );
             self.operator.add_storage_change(change, group, &mut self.d_scratch, storages);
         }
+    }
+
+    /// The transpose of [`Newton::differentiate`] at solved unknowns: from weights on the storages and
+    /// the unknowns, adds those on the memory and the parameters. It overwrites `by_unknown`.
+    pub fn pull_back(
+        &mut self,
+        unknowns: &[f64],
+        sizes: &mut Sizes,
+        by_storage: &[f64],
+        by_unknown: &mut [f64],
+        by_memory: &mut [f64],
+        gradient: &mut [f64],
+    ) -> Result<(), Failure> {
+        self.work.evaluations += 1;
+        self.operator.evaluate(unknowns);
+        if self.operator.system.variation != Variation::WithShift || !self.is_factored(1e-11) {
+            sizes.reach(unknowns);
+            self.factor(sizes)?;
+        }
+        self.operator.run(stage::TANGENT);
+        self.operator.pull_storages(by_storage, by_unknown, gradient);
+        self.operator.matrix.solve_transposed(by_unknown);
+        self.operator.pull_rows(by_unknown, by_memory, gradient);
+        Ok(())
+    }
+
+    /// Whether the factors are of this shift. Equal steps differ by the rounding of their end times.
+    fn is_factored(&self, slack: f64) -> bool {
+        (self.factored / self.shift - 1.0).abs() < slack
     }
 
     /// Fills in the storages, and their derivatives, from unknowns that another system found.

@@ -48,6 +48,37 @@ impl Probes {
         positions.fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], at| [low.min(at), high.max(at)])
     }
 
+    /// The transpose of reading a step: puts the weights of the probes that it reads on its stages.
+    /// Those lie after a time; the first step also gives the rates at the start.
+    pub(crate) fn spread_over_step(
+        &self,
+        mesh: &Mesh,
+        weights: &[f64],
+        (after, is_first): (f64, bool),
+        times: [f64; 2],
+        stages: &mut [Vec<f64>; STAGES],
+    ) {
+        let [first, end] =
+            [after, times[1]].map(|time| self.by_time.partition_point(|&index| self.probes[index].time <= time));
+        let rates =
+            self.by_time[..if is_first { first } else { 0 }].iter().filter(|&&index| self.probes[index].time_order > 0);
+        for &index in self.by_time[first..end].iter().chain(rates) {
+            let reading = Reading::new(mesh, self.probes[index], (&[], [0.0; STAGES]));
+            for (vector, weight) in stages.iter_mut().zip(stage_weights(self.probes[index], times)) {
+                reading.spread(weight * weights[index], vector);
+            }
+        }
+    }
+
+    /// The same for the steady or the initial state.
+    pub(crate) fn spread_over_instant(&self, mesh: &Mesh, weights: &[f64], until: f64, vector: &mut [f64]) {
+        for (probe, &weight) in
+            self.probes.iter().zip(weights).filter(|pair| pair.0.time <= until && pair.0.time_order == 0)
+        {
+            Reading::new(mesh, *probe, (&[], [0.0; STAGES])).spread(weight, vector);
+        }
+    }
+
     pub(crate) fn highest_space_order(&self) -> usize {
         self.probes.iter().map(|probe| probe.space_order).max().unwrap_or(0)
     }
@@ -59,6 +90,21 @@ pub enum Source<'a> {
     Instant(&'a Point),
     /// A step, between two times.
     Step(&'a [Point; STAGES], [f64; 2], &'a [Drift]),
+}
+
+impl<'a> Source<'a> {
+    /// The states, and the weight that a probe gives each.
+    fn weighted(&self, probe: Probe) -> (&'a [Point], [f64; STAGES]) {
+        match *self {
+            Source::Instant(point) => (std::slice::from_ref(point), [1.0; STAGES]),
+            Source::Step(stages, times, _) => (stages, stage_weights(probe, times)),
+        }
+    }
+}
+
+fn stage_weights(probe: Probe, [start, end]: [f64; 2]) -> [f64; STAGES] {
+    let scale = (end - start).powi(-(probe.time_order as i32));
+    tableau::dense((probe.time - start) / (end - start), probe.time_order).map(|weight| weight * scale)
 }
 
 pub struct Recorder<'a> {
@@ -110,7 +156,7 @@ impl<'a> Recorder<'a> {
 
     fn read(&mut self, index: usize, source: &Source) {
         let probe = self.probes.probes[index];
-        let reading = Reading::new(self.mesh, probe, source);
+        let reading = Reading::new(self.mesh, probe, source.weighted(probe));
         let value = reading.value();
         self.values[index] = value;
         if self.parameters == 0 {
@@ -119,7 +165,8 @@ impl<'a> Recorder<'a> {
         // A probe stays put while the nodes and the steps move under it.
         let drifts = if let Source::Step(_, _, drifts) = source { *drifts } else { &[] };
         let raised = |time_order, space_order| {
-            Reading::new(self.mesh, Probe { time_order, space_order, ..probe }, source).value()
+            let raised = Probe { time_order, space_order, ..probe };
+            Reading::new(self.mesh, raised, source.weighted(raised)).value()
         };
         let rate = if drifts.is_empty() { 0.0 } else { raised(probe.time_order + 1, probe.space_order) };
         let grid = self.mesh.grid.as_ref().filter(|_| self.mesh_moves && probe.state.is_field());
@@ -149,19 +196,19 @@ struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    fn new(mesh: &'a Mesh, probe: Probe, source: &Source<'a>) -> Self {
-        let (points, by_stage) = match *source {
-            Source::Instant(point) => (std::slice::from_ref(point), [1.0; STAGES]),
-            Source::Step(stages, [start, end], _) => {
-                let scale = (end - start).powi(-(probe.time_order as i32));
-                let weights = tableau::dense((probe.time - start) / (end - start), probe.time_order);
-                (&stages[..], weights.map(|weight| weight * scale))
-            }
-        };
+    fn new(mesh: &'a Mesh, probe: Probe, (points, by_stage): (&'a [Point], [f64; STAGES])) -> Self {
         let mut by_node = [0.0; HIGHEST_DEGREE + 1];
         let weights = &mut by_node[..=mesh.element.degree];
         let element = if probe.state.is_field() { mesh.locate(probe.position, probe.space_order, weights) } else { 0 };
         Reading { mesh, state: probe.state, points, by_stage, element, by_node }
+    }
+
+    fn spread(&self, weight: f64, vector: &mut [f64]) {
+        match self.state {
+            State::Lumped(lumped) => vector[self.mesh.banded + lumped] += weight,
+            State::Field(field) => (0..=self.mesh.element.degree)
+                .for_each(|node| vector[self.mesh.index(self.element, node, field)] += weight * self.by_node[node]),
+        }
     }
 
     fn value(&self) -> f64 {

@@ -90,6 +90,13 @@ pub enum Channel {
     },
 }
 
+impl Channel {
+    /// Whether it is a parameter or an unknown function, rather than geometry or time.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Channel::Parameter(_) | Channel::Call { .. })
+    }
+}
+
 /// An input that is no state and has no derivative.
 #[derive(Clone, Copy, Debug)]
 pub enum Setting {

@@ -104,6 +104,20 @@ impl Shape {
             .for_each(|(value, row)| *value = crate::dense::dot(row, coefficients));
     }
 
+    /// The transpose of [`Shape::evaluate`]: adds what weights on the values put on the coefficients.
+    pub fn pull_back(&self, orders: &[u8], arguments: &[&[f64]], weights: &[f64], gradient: &mut [f64]) {
+        if let Span::Tensor(bases) = &self.span {
+            let scale = self.scale(orders);
+            return self
+                .visit(bases, orders, arguments, |point, k, value| gradient[k] += value * weights[point] * scale);
+        }
+        let mut rows = vec![0.0; weights.len() * gradient.len()];
+        self.rows(orders, arguments, &mut rows);
+        for (row, weight) in rows.chunks_exact(gradient.len()).zip(weights) {
+            gradient.iter_mut().zip(row).for_each(|(sum, value)| *sum += weight * value);
+        }
+    }
+
     #[inline]
     fn fraction(&self, axis: usize, x: f64) -> f64 {
         (x - self.intervals[axis][0]) / (self.intervals[axis][1] - self.intervals[axis][0])

@@ -19,6 +19,8 @@ pub struct Finding {
     pub correlation: Option<f64>,
     /// The residuals over the stated errors, where they are significantly larger.
     pub excess: Option<f64>,
+    /// Whether they grow with the value, though the errors were taken as equal.
+    pub growing: bool,
 }
 
 pub struct ErrorBars {
@@ -52,11 +54,32 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Prior
         let stated = !matches!(group.series.sigma, Sigma::Unstated);
         let excess = (stated && noise::chance_of_misfit(sum, freedom) < DOUBT).then(|| (sum / freedom.max(1.0)).sqrt());
         let correlated = if is_numerical { None } else { serial::assess(residuals, own, &lines) };
-        findings.push(Finding { correlation: correlated.as_ref().map(|serial| serial.lag_one), excess });
+        let is_plain =
+            !stated && !is_numerical && !group.series.log && !group.series.censoring.iter().any(|&side| side != 0);
+        let growing = is_plain
+            .then(|| noise::growing_variances(residuals, &refined.values[group.rows.clone()], freedom))
+            .flatten();
+        findings.push(Finding {
+            growing: growing.is_some(),
+            correlation: correlated.as_ref().map(|serial| serial.lag_one),
+            excess,
+        });
         let (widened, freedom) = match (correlated, excess) {
             (Some(serial), _) => (serial.spread, serial.freedom),
             (_, Some(excess)) => (&plain * (excess * excess), freedom.max(1.0)),
             _ => (plain.clone(), level.map_or(f64::INFINITY, |level| level.freedom)),
+        };
+        let (widened, freedom) = match growing {
+            Some(variances) => {
+                let scaled = Mat::from_fn(own.nrows(), rank, |row, k| own[(row, k)] * variances[row]);
+                // Few readings carry the large errors, and the fit has absorbed part of those.
+                let effective = variances.iter().sum::<f64>().powi(2) / variances.iter().map(|v| v * v).sum::<f64>();
+                (
+                    widened - &plain + own.transpose() * scaled * (1.0 + rank as f64 / effective),
+                    freedom.min(2.0 * effective),
+                )
+            }
+            None => (widened, freedom),
         };
         for (j, sums) in sums.iter_mut().enumerate() {
             let along = faer::Col::from_fn(rank, |k| classical.factors[k][j]);
@@ -76,7 +99,8 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Prior
     if let Some(priors) = priors {
         spread += priors.added_spread(&minimum.linearised.triangle(), &classical);
     }
-    let changed = priors.is_some() || findings.iter().any(|finding| finding.correlation.or(finding.excess).is_some());
+    let changed = priors.is_some()
+        || findings.iter().any(|finding| finding.growing || finding.correlation.or(finding.excess).is_some());
     ErrorBars {
         quoted: if changed { classical.widened(&spread) } else { classical.clone() },
         reach: (0..unknowns.len()).map(reach).collect(),

@@ -43,7 +43,7 @@ pub fn estimates(
             side,
             half / classical[j]?,
         );
-        Some(if end == unknowns[j].range[side] { end } else { (end + refined.shifts[j]).clamp(low, high) })
+        Some(if end == unknowns[j].range[side] { end } else { (end + x[j] - refined.coarse.x[j]).clamp(low, high) })
     };
     let ends: Vec<Option<f64>> = (0..2 * x.len()).into_par_iter().map(|k| end((k / 2, k % 2))).collect();
     let estimate = |j: usize| {

@@ -272,7 +272,13 @@ impl Problem {
             values.collect::<Vec<_>>().join(", ")
         };
         let variance = minimum.sum / (minimum.linearised.residuals.len() as f64 - unknowns.len() as f64).max(1.0);
-        if !minimum.is_stationary(unknowns, signal, 0.1 * variance.max(1e-3) + refined.numerical_sum) {
+        // At a kink no step lowers the sum, though the slope on one side promises a little.
+        let is_kink = matches!(minimum.stop, estimate::levenberg_marquardt::Stop::Stalled { .. });
+        if !minimum.is_stationary(
+            unknowns,
+            signal,
+            if is_kink { 3.0 } else { 0.1 } * variance.max(1e-3) + refined.numerical_sum,
+        ) {
             let message = format!(
                 "the fit did not converge: it was still falling after {} steps, at {}",
                 minimum.iterations,

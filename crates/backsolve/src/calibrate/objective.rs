@@ -1,11 +1,12 @@
 //! The solver route as the estimator sees it: residuals and their Jacobian, on a discretisation that
 //! changes only between the optimiser's steps.
 
-use super::readings::Readings;
+use super::readings::{Readings, misfit};
 use crate::forward::{Evaluation, Forward};
 use crate::problem::Sought;
+use estimate::first_order::{self, Method};
 use estimate::linear::Linearised;
-use estimate::local::Residuals;
+use estimate::local::{Residuals, Unknown};
 use faer::Mat;
 use pde::{Failure, Resolution};
 use std::sync::Arc;
@@ -80,12 +81,16 @@ impl<'a> Objective<'a> {
     }
 
     fn linearise(&self, evaluation: &Evaluation, x: &[f64]) -> Arc<Linearised> {
-        let mut linearised = self.readings.linearise(evaluation, &self.sigmas, x);
+        self.with_smoothness(self.readings.linearise(evaluation, &self.sigmas, x), x, !evaluation.jacobian.is_empty())
+            .into()
+    }
+
+    fn with_smoothness(&self, mut linearised: Linearised, x: &[f64], derivatives: bool) -> Linearised {
         for (first, row) in
             self.smoothness.iter().flat_map(|(first, rows)| rows.row_iter().map(move |row| (*first, row)))
         {
             linearised.residuals.push(row.iter().zip(&x[first..]).map(|(weight, x)| weight * x).sum());
-            if !evaluation.jacobian.is_empty() {
+            if derivatives {
                 let start = linearised.jacobian.len();
                 linearised.jacobian.resize(start + x.len(), 0.0);
                 linearised.jacobian[start + first..]
@@ -94,7 +99,7 @@ impl<'a> Objective<'a> {
                     .for_each(|(entry, weight)| *entry = *weight);
             }
         }
-        linearised.into()
+        linearised
     }
 
     /// The range of each of a function's arguments in the latest evaluation.
@@ -141,6 +146,49 @@ impl<'a> Objective<'a> {
         let mut near = Linearised { residuals: evaluation.values.clone(), jacobian: evaluation.jacobian.clone() };
         near.advance(&x.iter().zip(from).map(|(to, from)| to - from).collect::<Vec<_>>());
         near.residuals
+    }
+
+    /// Descends with the first-order optimiser that the user chose, if any, and else leaves `x` alone.
+    pub fn approach(&mut self, unknowns: &[Unknown], x: &mut [f64]) {
+        let method = match self.readings.problem.spec.options.training.settings.optimiser {
+            pinn::Optimiser::Lbfgs => Method::Lbfgs,
+            pinn::Optimiser::Adam => Method::Adam,
+            _ => return,
+        };
+        if let Some(start) = self.settle(x).map(Linearised::triangle) {
+            first_order::descend(method, unknowns, &start, x, |x, gradient| self.sum_and_gradient(x, gradient));
+        }
+    }
+
+    /// The sum of squares with its gradient: by the adjoint, or from the Jacobian where there is none.
+    fn sum_and_gradient(&mut self, x: &[f64], gradient: &mut [f64]) -> Option<f64> {
+        let mut sum = 0.0;
+        let pulled = self.forward.gradient(&self.resolutions, x, |values| {
+            let rows = self
+                .readings
+                .groups
+                .iter()
+                .flat_map(|group| group.rows.clone().enumerate().map(move |(k, row)| (group.series, k, row)));
+            let misfits = rows.map(|(series, k, row)| misfit(series, k, values[row], self.sigmas[row]));
+            misfits
+                .inspect(|[residual, _]| sum += residual * residual)
+                .map(|[residual, slope]| 2.0 * residual * slope)
+                .collect()
+        });
+        let rest = match pulled {
+            Some(pulled) => {
+                gradient.copy_from_slice(&pulled);
+                self.with_smoothness(self.readings.priors(x), x, true)
+            }
+            None => {
+                gradient.fill(0.0);
+                self.evaluate(x, true)?.clone()
+            }
+        };
+        for (residual, row) in rest.residuals.iter().zip(rest.jacobian.chunks_exact(x.len())) {
+            gradient.iter_mut().zip(row).for_each(|(entry, slope)| *entry += 2.0 * residual * slope);
+        }
+        Some(sum + rest.sum_of_squares()).filter(|sum| sum.is_finite())
     }
 
     fn compute(&mut self, x: &[f64], derivatives: bool, adapt: bool) -> Option<()> {

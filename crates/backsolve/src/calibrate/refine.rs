@@ -56,8 +56,10 @@ pub fn precision(objective: &Objective) -> Precision {
 }
 
 pub fn covariance(objective: &Objective, unknowns: &[Unknown], minimum: &Minimum) -> Covariance {
-    let magnitudes: Vec<f64> =
-        minimum.x.iter().zip(unknowns).map(|(x, unknown)| x.abs().max(unknown.guess.abs())).collect();
+    // A guess of zero says nothing of the size, and then any effect counts.
+    let magnitude =
+        |(x, unknown): (&f64, &Unknown)| if unknown.guess == 0.0 { 0.0 } else { x.abs().max(unknown.guess.abs()) };
+    let magnitudes: Vec<f64> = minimum.x.iter().zip(unknowns).map(magnitude).collect();
     // Below these shares of the signal, a solver's or a formula's own error hides any effect.
     let share = if objective.forward.is_discretised() { 1e-7 } else { 1e-11 };
     Covariance::new(&minimum.linearised.triangle(), &magnitudes, share * objective.signal())
@@ -132,6 +134,7 @@ fn reweigh(objective: &mut Objective, minimum: &mut Minimum, sigmas: Vec<f64>) {
 pub fn weigh(objective: &mut Objective, unknowns: &[Unknown], start: &[f64]) -> Option<Weighted> {
     let mut x = start.to_vec();
     for round in 1.. {
+        objective.approach(unknowns, &mut x);
         let mut minimum = descend(objective, unknowns, &x, precision(objective), &|_, _, _| false)?;
         let (sigmas, levels) = implied_sigmas(objective, unknowns, &minimum);
         let anchored = minimum.linearised.residuals.len() > sigmas.len()
@@ -168,7 +171,7 @@ pub fn refine<'a>(
         progress(&format!("refining to a tolerance of {tolerance:.0e}"));
         let work = objective.work();
         objective.aim_at(tolerance);
-        let Some(level) =
+        let Some(mut level) =
             weigh(&mut objective, unknowns, &x).and_then(|coarse| enrich(objective.clone(), unknowns, coarse))
         else {
             return refined.ok_or(objective.failure);
@@ -176,6 +179,8 @@ pub fn refine<'a>(
         let saturated = objective.resolutions.iter().any(pde::Resolution::is_saturated);
         let affordable = if saturated { 0.05 } else { 1.0 } * MOST_LEVEL_WORK;
         if level.excess <= 1.0 || fixed_mesh || tolerance <= TIGHTEST || objective.work() - work > affordable {
+            // Convergence at a front is so slow that what is left is a few times the last move.
+            level.shifts.iter_mut().filter(|_| saturated && level.excess > 1.0).for_each(|shift| *shift *= 4.0);
             return Ok(level);
         }
         tolerance = (tolerance / (2.0 * level.excess).clamp(4.0, 50.0)).max(TIGHTEST);

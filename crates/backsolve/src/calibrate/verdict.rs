@@ -119,7 +119,7 @@ fn judge_fit(series: &Series, fit: &TableFit, finding: &Finding, summary: &mut S
         summary.warnings.push(format!("The residuals of {subject} are {excess:.1} times its stated sigma: the model does not fit these readings, or their errors are larger. The error bars are widened to match."));
     } else if !fit.sigma_stated
         && fit.readings > 3
-        && ((unexplained > UNEXPLAINED && (finding.correlation.is_some() || unexplained > 0.9))
+        && ((unexplained > UNEXPLAINED && (finding.correlation.is_some() || unexplained > 1.2))
             || (unexplained > 0.02 && finding.correlation > Some(0.6)))
     {
         let failed = unexplained > 0.5 * UNEXPLAINED;
@@ -133,6 +133,12 @@ fn judge_fit(series: &Series, fit: &TableFit, finding: &Finding, summary: &mut S
         summary.warnings.push(format!(
             "The model {verb} {subject}: {left}. Look at the residuals in the report before using the estimates."
         ));
+    }
+    if unexplained > 0.9 && unexplained <= 1.2 && finding.correlation.or(finding.excess).is_none() && fit.readings > 3 {
+        summary.notes.push(format!("The model explains little of {subject}: its readings vary no more than their noise, or in a way that the model cannot follow."));
+    }
+    if finding.growing {
+        summary.notes.push(format!("The residuals of {subject} grow with its value, which widens the error bars. If the errors are proportional, `log = true` gives a sharper fit."));
     }
     if let Some(correlation) = finding.correlation {
         summary.notes.push(format!("The residuals of {subject} are correlated from one to the next ({correlation:.2}), which widens the error bars."));
@@ -172,20 +178,37 @@ fn derived(
     let numbers: Vec<_> = problem.quantities.iter().filter(|quantity| is_number(quantity.formula)).collect();
     let queries: Vec<Query> =
         numbers.iter().map(|quantity| Query { formula: quantity.formula, points: &point }).collect();
-    let evaluation = Forward::new(problem, &queries)?.evaluate(&mut [], false, x, true).unwrap_or_default();
+    let forward = Forward::new(problem, &queries)?;
+    let evaluation = forward.evaluate(&mut [], false, x, true).unwrap_or_default();
     let reach = bars.reach.iter().flatten().copied().fold(0.0, f64::max);
-    let estimate = |(&value, gradient): (&f64, &[f64])| {
+    let estimate = |(row, (&value, gradient)): (usize, (&f64, &[f64]))| {
+        // Each end is the formula itself at the point of the error ellipsoid that moves it most.
+        let end = |sd: f64, side: f64| {
+            let shift =
+                |j: usize| (0..x.len()).map(|k| bars.quoted.entry(j, k) * gradient[k]).sum::<f64>() * side * reach / sd;
+            let moved: Vec<f64> =
+                (0..x.len()).map(|j| if gradient[j] == 0.0 { x[j] } else { x[j] + shift(j) }).collect();
+            let is_allowed =
+                moved.iter().zip(&problem.scope.parameters).all(|(x, own)| *x > own.range[0] && *x < own.range[1]);
+            let exact = forward.evaluate(&mut [], false, &moved, false).ok().map(|evaluation| evaluation.values[row]);
+            let linear = side * reach * sd;
+            Some(
+                exact
+                    .filter(|exact| is_allowed && (0.3..10.0).contains(&((exact - value) / linear)))
+                    .unwrap_or(value + linear),
+            )
+        };
         let sd = bars.quoted.sd(gradient).filter(|_| has_errors);
         Estimate {
             value: Some(value),
             sd,
             classical_sd: bars.classical.sd(gradient).filter(|_| has_errors),
-            interval: sd.map(|sd| [Some(value - reach * sd), Some(value + reach * sd)]),
+            interval: sd.map(|sd| [end(sd, -1.0), end(sd, 1.0)]),
             determined: bars.classical.determines(gradient),
             ..Estimate::default()
         }
     };
-    let estimates = evaluation.values.iter().zip(evaluation.jacobian.chunks_exact(x.len())).map(estimate);
+    let estimates = evaluation.values.iter().zip(evaluation.jacobian.chunks_exact(x.len())).enumerate().map(estimate);
     Ok(numbers.iter().map(|quantity| quantity.name.clone()).zip(estimates).collect())
 }
 

@@ -88,7 +88,7 @@ impl Problem {
         let mut system = self.rehearse_network(&readings)?;
         let hints = self
             .equations
-            .hints
+            .guesses
             .iter()
             .map(|&(state, hint)| (system::symbol(state), system.graph.expand(hint)))
             .collect();

@@ -255,6 +255,12 @@ impl<'a> Lowering<'a> {
                 let half = graph.constant(0.5);
                 Ok(graph.power(values[0], half))
             }
+            // Written as tests, the sign of a state is a switch that the solver locates.
+            (Some(Unary::Sign), _) if graph.uses(values[0]).any(Uses::STATE) => {
+                let [above, below] =
+                    [(Id::ZERO, values[0]), (values[0], Id::ZERO)].map(|(a, b)| graph.binary(Binary::Less, a, b));
+                Ok(graph.subtract(above, below))
+            }
             (Some(function), _) => Ok(graph.unary(function, values[0])),
             (_, Some(names)) => {
                 let axes: Vec<Axis> = names.iter().filter_map(|name| self.scope.axis(name)).collect();
@@ -408,7 +414,8 @@ impl<'a> Lowering<'a> {
             ));
         };
         let name = self.scope.coordinate(axis).map_or(String::new(), |own| own.name.clone());
-        if axis != Axis::Time && self.ends(&name)?.contains(&position) {
+        let at_centre = position == Id::ZERO && self.spec.domain.iter().any(|coordinate| coordinate.symmetry > 0);
+        if axis != Axis::Time && !at_centre && self.ends(&name)?.contains(&position) {
             return Err(self.error(
                 expr,
                 context,

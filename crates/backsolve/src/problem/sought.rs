@@ -63,6 +63,10 @@ impl Function for Combination {
     fn gradients(&self, orders: &[u8], arguments: &[&[f64]], _: &[f64], rows: &mut [f64]) {
         self.shape.rows(orders, arguments, rows);
     }
+
+    fn pull_back(&self, orders: &[u8], arguments: &[&[f64]], _: &[f64], weights: &[f64], gradient: &mut [f64]) {
+        self.shape.pull_back(orders, arguments, weights, &mut gradient[self.coefficients.clone()]);
+    }
 }
 
 impl Representation {

@@ -96,7 +96,7 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
                 "guesses of unknowns go under [unknown]",
             )
         });
-        equations.hints.extend(errors.keep(state).zip(errors.keep(lowering.formula(formula, &[]))));
+        equations.guesses.extend(errors.keep(state).zip(errors.keep(lowering.formula(formula, &[]))));
     }
     errors.check().map(|()| equations)
 }

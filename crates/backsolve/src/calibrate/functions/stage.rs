@@ -144,6 +144,7 @@ impl Stage {
                 objective.aim_at(tolerance);
             }
             objective.set_smoothness(rows.clone());
+            objective.approach(&unknowns, &mut self.x);
             let Some(minimum) = descend(&mut objective, &unknowns, &self.x, precision, &|_, _, _| false) else {
                 return Err(problem.explain_failure(
                     objective.failure.as_ref().unwrap_or(&pde::Failure::Diverged),

@@ -3,12 +3,14 @@
 //!
 //! Memories and storages are flat: those of the interior point by point, then those at single points.
 
+mod transpose;
+
 use crate::band::Bordered;
 use crate::grid::Drift;
 use crate::lanes::{Lanes, Linear, WIDTH};
 use crate::mesh::Mesh;
 use crate::system::{Block, Channel, Partial, Port, Setting, System, stage};
-use formula::{MOST_ARGUMENTS, Registers};
+use formula::{MOST_ARGUMENTS, Registers, Slot};
 use multiversion::multiversion;
 use std::ops::Range;
 
@@ -17,12 +19,14 @@ use std::ops::Range;
 struct Motion {
     groups: Range<usize>,
     values: Vec<Lanes>,
+    /// In an adjoint run, the weight on the channel at each point.
+    weights: Vec<f64>,
 }
 
 impl Motion {
     fn new(groups: Range<usize>, points: usize, value: impl Fn(usize, usize) -> Lanes) -> Motion {
         let values = groups.clone().flat_map(|group| (0..points).map(move |point| (group, point)));
-        Motion { values: values.map(|(group, point)| value(group, point)).collect(), groups }
+        Motion { values: values.map(|(group, point)| value(group, point)).collect(), groups, weights: Vec::new() }
     }
 }
 
@@ -309,8 +313,7 @@ impl<'a> Operator<'a> {
                     continue;
                 }
                 let own = function.parameters();
-                let values: [&[f64]; MOST_ARGUMENTS] =
-                    std::array::from_fn(|k| arguments.get(k).map_or(&[][..], |&slot| part.registers.get(slot)));
+                let values = read(&part.registers, arguments);
                 self.basis.resize(points * own.len(), 0.0);
                 function.gradients(orders, &values[..arguments.len()], self.parameters, &mut self.basis);
                 for (point, row) in self.basis.chunks_exact(own.len()).enumerate() {
@@ -340,6 +343,11 @@ impl<'a> Operator<'a> {
     ) {
         storage_change(self, change, direction, scratch, storages);
     }
+}
+
+/// The values of a call's arguments.
+fn read<'r>(registers: &'r Registers, arguments: &[Slot]) -> [&'r [f64]; MOST_ARGUMENTS] {
+    std::array::from_fn(|k| arguments.get(k).map_or(&[][..], |&slot| registers.get(slot)))
 }
 
 /// Slices of one number are the rule for ODEs, and a call to `memcpy` would dominate them.

@@ -1,13 +1,18 @@
 //! The forward map: from the unknown numbers to the values of formulas at points, with their
 //! Jacobian. Fitting, prediction and simulation all go through it.
 
+mod reader;
+
 use crate::error::Error;
-use crate::problem::{BATCH, Points, Problem};
-use formula::{Axis, Function, Graph, Id, Input, Node, Program, Slot, Symbol, Uses};
+use crate::problem::{Points, Problem};
+use formula::{Axis, Id, Symbol, Uses};
 use pde::{Failure, Probe, Probes, Resolution, Run, Solved, State, Visited};
 use rayon::prelude::*;
+use reader::{Probed, Reader};
 use std::collections::HashMap;
-use std::sync::Arc;
+
+/// An adjoint run keeps this many numbers, 64 MB, before it falls back on checkpoints.
+const KEPT_NUMBERS: usize = 8 << 20;
 
 /// A formula, and the points at which it is wanted.
 #[derive(Clone, Copy)]
@@ -20,35 +25,6 @@ pub struct Query<'a> {
 struct Experiment {
     inputs: Vec<f64>,
     probes: Probes,
-}
-
-/// Where a leaf's values come from.
-#[derive(Clone)]
-enum Leaf {
-    Column(Vec<f64>),
-    Parameter(usize),
-    /// The experiment and the probe of each row.
-    Probed(Vec<(u32, u32)>),
-}
-
-/// A call of an unknown function, and the formula's derivative in its value.
-#[derive(Clone)]
-struct Called {
-    function: Arc<dyn Function>,
-    orders: Vec<u8>,
-    arguments: Vec<Slot>,
-    partial: Slot,
-}
-
-/// One query, compiled.
-#[derive(Clone)]
-struct Reader {
-    program: Program,
-    rows: usize,
-    value: Slot,
-    /// Each leaf with its slot, and that of the formula's derivative in it.
-    leaves: Vec<(Leaf, Slot, Slot)>,
-    calls: Vec<Called>,
 }
 
 #[derive(Clone)]
@@ -163,18 +139,56 @@ impl Forward {
             + 1e4;
         let (mut first, mut visited) = (0, Visited::default());
         solved.iter().for_each(|solved| visited.merge(&solved.visited));
+        let probed: Vec<Probed> = solved.iter().map(|solved| [&solved.values[..], &solved.gradients]).collect();
         for reader in &self.readers {
             let own = reader.read(
                 parameters,
-                &solved,
+                &probed,
                 &mut values[first..][..reader.rows],
                 &mut jacobian[first * width..][..reader.rows * width],
             );
-            work += (reader.rows * reader.program.operations()) as f64;
+            work += (reader.rows * reader.operations()) as f64;
             visited.merge(&own);
             first += reader.rows;
         }
         Ok(Evaluation { values, jacobian, solved, visited, work })
+    }
+}
+
+impl Forward {
+    /// The gradient of a function of the values, by the adjoint. `weigh` gets the values and returns
+    /// that function's derivative in each. `None` where the solver has no adjoint, or fails.
+    pub fn gradient(
+        &self,
+        resolutions: &[Resolution],
+        parameters: &[f64],
+        weigh: impl FnOnce(&[f64]) -> Vec<f64>,
+    ) -> Option<Vec<f64>> {
+        let runs: Vec<Run> = self
+            .experiments
+            .iter()
+            .map(|own| Run { parameters, inputs: &own.inputs, probes: &own.probes, derivatives: false })
+            .collect();
+        let budget = KEPT_NUMBERS / runs.len().max(1);
+        let record = |(run, resolution)| self.model.as_ref()?.record(resolution, run, budget)?.ok();
+        let tapes: Vec<pde::Tape> = runs.iter().zip(resolutions).map(record).collect::<Option<_>>()?;
+        let probed: Vec<Probed> = tapes.iter().map(|tape| [&tape.values[..], &[]]).collect();
+        let mut values = Vec::new();
+        for reader in &self.readers {
+            let first = values.len();
+            values.resize(first + reader.rows, 0.0);
+            reader.read(parameters, &probed, &mut values[first..], &mut []);
+        }
+        let (weights, mut gradient) = (weigh(&values), vec![0.0; parameters.len()]);
+        let mut by_probe: Vec<Vec<f64>> = tapes.iter().map(|tape| vec![0.0; tape.values.len()]).collect();
+        self.readers.iter().fold(0, |first, reader| {
+            reader.pull_back(parameters, &probed, &weights[first..][..reader.rows], &mut by_probe, &mut gradient);
+            first + reader.rows
+        });
+        for ((tape, run), weights) in tapes.iter().zip(&runs).zip(&by_probe) {
+            self.model.as_ref()?.pull_back(tape, run, weights, &mut gradient).ok()?;
+        }
+        Some(gradient)
     }
 }
 
@@ -212,139 +226,5 @@ impl Planner<'_> {
             (index as u32, probes.len() as u32 - 1)
         };
         (0..points.rows).map(plan).collect()
-    }
-}
-
-impl Reader {
-    fn new(graph: &mut Graph, formula: Id, points: &Points, planner: &mut Planner) -> Reader {
-        let (mut leaves, mut calls) = (Vec::new(), Vec::new());
-        for id in graph.pointwise(&[formula]) {
-            let (base, axes) = graph.peel(id);
-            let leaf = match (graph.node(id).clone(), State::of(graph, base)) {
-                (Node::Symbol(Symbol::Parameter(index)), _) => Leaf::Parameter(index),
-                (Node::Symbol(symbol), _) if let Some(column) = points.column(symbol) => Leaf::Column(column.to_vec()),
-                (_, Some(state)) => Leaf::Probed(planner.probe(state, &axes, points)),
-                (Node::Call(call), _) if !graph.function(call.function).parameters().is_empty() => {
-                    calls.push((call, graph.partial(formula, id)));
-                    continue;
-                }
-                _ => continue,
-            };
-            let partial = if matches!(leaf, Leaf::Column(_)) { Id::ZERO } else { graph.partial(formula, id) };
-            leaves.push((leaf, id, partial));
-        }
-        let input = |id: Id, varies: bool| Input { id, varies, stage: usize::from(varies) };
-        let mut inputs: Vec<Input> =
-            leaves.iter().map(|leaf| input(leaf.1, !matches!(leaf.0, Leaf::Parameter(_)))).collect();
-        // A formula of the unknowns alone still gives a value for each row.
-        inputs.push(input(graph.fresh(Uses::NOTHING), true));
-        let of_calls = calls.iter().flat_map(|(call, partial)| call.arguments.iter().chain([partial]));
-        let partials: Vec<Id> = leaves.iter().map(|leaf| leaf.2).chain(of_calls.copied()).collect();
-        let program = Program::compile(graph, &inputs, &[&[formula], &partials]);
-        let called = |(call, partial): &(Arc<formula::Call>, Id)| Called {
-            function: graph.function(call.function).clone(),
-            orders: call.orders.clone(),
-            arguments: call.arguments.iter().map(|&id| program.output(id)).collect(),
-            partial: program.output(*partial),
-        };
-        Reader {
-            rows: points.rows,
-            value: program.output(formula),
-            leaves: leaves
-                .into_iter()
-                .map(|(leaf, id, partial)| (leaf, program.input(id), program.output(partial)))
-                .collect(),
-            calls: calls.iter().map(called).collect(),
-            program,
-        }
-    }
-
-    /// Fills the values, and the Jacobian unless it is empty. Long tables are shared among the threads.
-    fn read(&self, parameters: &[f64], solved: &[Solved], values: &mut [f64], jacobian: &mut [f64]) -> Visited {
-        const SHARE: usize = 16 * BATCH;
-        if self.rows <= SHARE {
-            return self.read_from(0, parameters, solved, values, jacobian);
-        }
-        let mut blocks = jacobian.chunks_mut(SHARE * parameters.len().max(1));
-        let shares: Vec<_> =
-            values.chunks_mut(SHARE).map(|values| (values, blocks.next().unwrap_or_default())).collect();
-        let visits = shares
-            .into_par_iter()
-            .enumerate()
-            .map(|(k, (values, jacobian))| self.read_from(k * SHARE, parameters, solved, values, jacobian));
-        visits.reduce(Visited::default, |mut all, own| {
-            all.merge(&own);
-            all
-        })
-    }
-
-    fn read_from(
-        &self,
-        start: usize,
-        parameters: &[f64],
-        solved: &[Solved],
-        values: &mut [f64],
-        jacobian: &mut [f64],
-    ) -> Visited {
-        let (width, mut visited) = (parameters.len(), Visited::default());
-        let mut registers = self.program.registers(values.len().min(BATCH));
-        let mut basis = Vec::new();
-        for (batch, values) in values.chunks_mut(BATCH).enumerate() {
-            let rows = start + batch * BATCH..start + batch * BATCH + values.len();
-            for (leaf, slot, _) in &self.leaves {
-                let register = registers.get_mut(*slot);
-                match leaf {
-                    Leaf::Parameter(index) => register.fill(parameters[*index]),
-                    Leaf::Column(column) => register[..values.len()].copy_from_slice(&column[rows.clone()]),
-                    Leaf::Probed(probes) => {
-                        register
-                            .iter_mut()
-                            .zip(&probes[rows.clone()])
-                            .for_each(|(value, &(run, probe))| *value = solved[run as usize].values[probe as usize]);
-                    }
-                }
-            }
-            (usize::from(batch > 0)..2).for_each(|stage| self.program.run(stage, &mut registers, parameters));
-            values.copy_from_slice(&registers.get(self.value)[..values.len()]);
-            for Called { function, arguments, .. } in &self.calls {
-                arguments.iter().enumerate().for_each(|(k, &slot)| {
-                    visited.note(function.parameters().start, k, &registers.get(slot)[..values.len()])
-                });
-            }
-            if jacobian.is_empty() {
-                continue;
-            }
-            self.program.run(2, &mut registers, parameters);
-            let jacobian = &mut jacobian[batch * BATCH * width..][..values.len() * width];
-            let add = |row: &mut [f64], factor: f64, gradient: &[f64]| {
-                row.iter_mut()
-                    .zip(gradient)
-                    .for_each(|(entry, slope)| *entry += formula::Binary::Chain.apply(factor, *slope))
-            };
-            for (leaf, _, partial) in &self.leaves {
-                let by_row = jacobian.chunks_exact_mut(width).zip(registers.get(*partial));
-                match leaf {
-                    Leaf::Column(_) => {}
-                    Leaf::Parameter(index) => by_row.for_each(|(row, partial)| row[*index] += partial),
-                    Leaf::Probed(probes) => {
-                        by_row.zip(&probes[rows.clone()]).for_each(|((row, &partial), &(run, probe))| {
-                            add(row, partial, &solved[run as usize].gradients[probe as usize * width..]);
-                        })
-                    }
-                }
-            }
-            for Called { function, orders, arguments, partial } in &self.calls {
-                let own = function.parameters();
-                let arguments: Vec<&[f64]> = arguments.iter().map(|&slot| registers.get(slot)).collect();
-                basis.resize(registers.points() * own.len(), 0.0);
-                function.gradients(orders, &arguments, parameters, &mut basis);
-                for ((row, &partial), gradient) in
-                    jacobian.chunks_exact_mut(width).zip(registers.get(*partial)).zip(basis.chunks_exact(own.len()))
-                {
-                    add(&mut row[own.clone()], partial, gradient);
-                }
-            }
-        }
-        visited
     }
 }

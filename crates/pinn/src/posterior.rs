@@ -27,6 +27,8 @@ pub(crate) struct Posterior {
     /// For each table in the loss, its weighted residuals and their rows of S.
     pub tables: Vec<Linearised>,
     pub agreements: Vec<Agreement>,
+    /// The sd of each number if the equations' rows counted as evidence too.
+    pub least_sds: Vec<f64>,
 }
 
 impl Posterior {
@@ -48,6 +50,8 @@ impl Posterior {
             (0..free).for_each(|k| along[(k, j)] = -followed[k] / unit);
             along[(free + j, j)] = 1.0 / unit;
         }
+        let mut whitened = Mat::from_fn(size, size - free, |k, j| if k == free + j { descent.units[j] } else { 0.0 });
+        of_all.whiten(whitened.as_mut());
         let (at, mut block) = (descent.at(), Block::default());
         let mut posterior = Posterior {
             precision,
@@ -55,6 +59,7 @@ impl Posterior {
             response: along.subrows(0, free).to_owned(),
             tables: Vec::new(),
             agreements: Vec::new(),
+            least_sds: whitened.col_iter().map(|column| column.norm_l2()).collect(),
         };
         for term in &descent.loss.terms[..tables] {
             let (mut table, mut scratch, mut leverages) = (Linearised::default(), term.scratch(), Vec::new());

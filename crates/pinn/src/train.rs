@@ -152,13 +152,15 @@ struct Course<'a, 'b> {
     first: usize,
     /// How many rounds in a row have left the estimates where they were.
     calm: usize,
+    /// How many rounds the network has had at its present size.
+    age: usize,
 }
 
 impl<'a, 'b> Course<'a, 'b> {
     fn run(trainer: &'b mut Trainer<'a>, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure> {
         let widths = trainer.ansatz.shape.widths_at(trainer.shaping_level());
         let (spent, first, settings) = (trainer.work, trainer.rounds.len(), &trainer.task.settings);
-        let mut course = Course { trainer, widths, spent, first, calm: 0 };
+        let mut course = Course { trainer, widths, spent, first, calm: 0, age: 0 };
         course.choose_points();
         course.trainer.weighing.strength = settings.weight.unwrap_or(STRENGTHS[0]);
         // The numbers wait until the network resembles the readings, and the equations come in gently.
@@ -226,12 +228,13 @@ impl<'a, 'b> Course<'a, 'b> {
         let earlier = self.trainer.rounds[self.trainer.rounds.len() - 2].clone();
         let Some((_, posterior)) = &findings.posterior else { return false };
         let (sds, sizes) = self.precision(posterior);
+        let lost = |(sd, least): (&Option<f64>, &f64)| Some(1.0 - (least / (*sd)?).powi(2));
+        let softness = sds.iter().zip(&posterior.least_sds).filter_map(lost).fold(0.0, f64::max);
         let weighing = &mut self.trainer.weighing;
         let before = weighing.signal(task, &tables);
         weighing.reweigh(task, &tables, &posterior.agreements);
         let rescaling = before / weighing.signal(task, &tables);
-        let has_errors =
-            tables.iter().all(|&table| task.readings[table].sigmas.is_some() || weighing.levels[table].is_some());
+        let has_errors = weighing.has_errors(task, &tables);
         // While the misfit still falls, it is the network's and not the readings'.
         let is_noise = has_errors
             && (tables.iter().all(|&k| task.readings[k].sigmas.is_some()) || last.misfit > 0.85 * earlier.misfit);
@@ -241,7 +244,7 @@ impl<'a, 'b> Course<'a, 'b> {
             0.0
         };
         if task.settings.weight.is_none() {
-            weighing.stiffen(task, &tables, &posterior.agreements, last.residual);
+            weighing.stiffen(task, &tables, &posterior.agreements, last.residual, softness);
         }
         let is_calm = |j: usize| {
             let allowed =
@@ -250,6 +253,7 @@ impl<'a, 'b> Course<'a, 'b> {
         };
         self.calm = if (0..sds.len()).all(is_calm) { self.calm + 1 } else { 0 };
         let aim = AIM.max(SHARE_OF_NOISE * noise).min(0.3 * SATISFIED);
+        self.age += 1;
         let is_firm = weighing.strength <= last.strength;
         let needed = if last.fresh <= aim { 2 } else { 4 };
         if self.calm >= needed && is_firm && last.fresh <= 0.3 * SATISFIED {
@@ -259,8 +263,9 @@ impl<'a, 'b> Course<'a, 'b> {
             self.trainer.points =
                 (self.trainer.points * 5 / 4).next_multiple_of(32).min(self.trainer.points.max(8 * last.weights));
         } else if findings.losses[0] < SLOW * findings.losses[1]
-            && (self.calm == 0 || last.fresh > aim)
             && last.residual > 0.7 * earlier.residual
+            && is_firm
+            && self.age >= if last.fresh > aim { 2 } else { 4 + 4 * self.calm }
         {
             self.widen();
         }
@@ -272,7 +277,7 @@ impl<'a, 'b> Course<'a, 'b> {
         let weights: usize = wider.windows(2).map(|pair| pair[0] * pair[1]).sum();
         if self.trainer.task.settings.widths.is_none() && weights < MOST_FOR_MATRIX / 2 {
             self.trainer.resize(self.trainer.shaping_level(), Some(&wider));
-            self.widths = wider;
+            (self.widths, self.age) = (wider, 0);
             self.choose_points();
         }
     }

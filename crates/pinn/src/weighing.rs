@@ -18,6 +18,8 @@ const MOST_EMPHASIS: f64 = 5.0;
 pub(crate) const STRENGTHS: [f64; 2] = [0.3, 100.0];
 /// The equations hold the network firmly enough once readings can pull it by no more than this share of their misfit.
 const FIRM: f64 = 0.02;
+/// The share of the readings' chi-square that the equations' residual may cost.
+const SHARE_OF_MISFIT: f64 = 0.1;
 
 /// Sets each weight of a term to one over the sensitivity there, for a root mean square.
 pub(crate) fn normalise(term: &mut Term, at: &At<f64>) {
@@ -72,6 +74,11 @@ impl Weighing {
         1.0 / (task.readings[table].scale * rms(self.sigmas[table].iter().map(|sigma| 1.0 / sigma)))
     }
 
+    /// Whether the error of every reading is stated or estimated.
+    pub fn has_errors(&self, task: &Task, tables: &[usize]) -> bool {
+        tables.iter().all(|&table| task.readings[table].sigmas.is_some() || self.levels[table].is_some())
+    }
+
     /// Estimates the unstated errors anew.
     pub fn reweigh(&mut self, task: &Task, tables: &[usize], agreements: &[Agreement]) {
         let unstated: Vec<_> =
@@ -95,19 +102,20 @@ impl Weighing {
         }
     }
 
-    /// Raises the strength while the readings can bend the network, until the equations' whole residual costs a few
-    /// units of chi-square. Beyond that the unknowns would be drawn to values that the network finds easy.
-    pub fn stiffen(&mut self, task: &Task, tables: &[usize], agreements: &[Agreement], residual: f64) {
-        let count: usize = tables.iter().map(|&table| task.readings[table].points.rows).sum();
-        let has_errors = |&table: &usize| task.readings[table].sigmas.is_some() || self.levels[table].is_some();
-        let wanted = match tables.iter().all(has_errors) {
-            true => (2.0 + (count as f64).sqrt()).sqrt() / (self.signal(task, tables) * residual),
+    /// Raises the strength while the readings can bend the network, until the equations' residual costs a few units
+    /// of chi-square, or a small share of the readings'. Beyond that the unknowns would be drawn to values that the
+    /// network finds easy. `softness` is the share of what is known of the unknowns that such bending takes away.
+    pub fn stiffen(&mut self, task: &Task, tables: &[usize], agreements: &[Agreement], residual: f64, softness: f64) {
+        let count = tables.iter().map(|&table| task.readings[table].points.rows).sum::<usize>() as f64;
+        let wanted = match self.has_errors(task, tables) {
+            true => (2.0 + count.sqrt() + SHARE_OF_MISFIT * count).sqrt() / (self.signal(task, tables) * residual),
+            false if count > task.unknowns.len() as f64 => STRENGTHS[1],
             false => 3.0 * STRENGTHS[0],
         };
-        let bends = agreements.iter().any(|agreement| agreement.pull > FIRM);
+        let bends = softness > 10.0 * FIRM || agreements.iter().any(|agreement| agreement.pull > FIRM);
         let most = if bends { 3.0 * self.strength } else { self.strength };
         // Small changes would only keep the estimates from settling.
-        if !(0.5..2.0).contains(&(wanted / self.strength)) && wanted.is_finite() {
+        if !(0.4..1.5).contains(&(wanted / self.strength)) && wanted.is_finite() {
             self.strength = wanted.clamp(self.strength / 3.0, most).clamp(STRENGTHS[0], STRENGTHS[1]);
         }
     }

@@ -54,8 +54,6 @@ pub struct Round {
 
 /// What a round found.
 pub(crate) struct Findings {
-    /// The loss before and after.
-    pub losses: [f64; 2],
     /// The line with the largest residual at fresh points.
     pub worst_line: usize,
     /// The weights that the posterior covers, and the posterior; none while the numbers are held.
@@ -190,7 +188,7 @@ impl<'a> Trainer<'a> {
             factors.push(strength * signal);
             loss.terms.push(term);
         }
-        let before = self.check_finite(&loss, &tables)?;
+        self.check_finite(&loss, &tables)?;
         let trained = freedom.weights.len();
         let (descent, steps) = self.descend(&loss, &freedom, signal, plan.steps);
         let (point, damping, mut work) = (descent.point.clone(), descent.damping, descent.work);
@@ -225,12 +223,11 @@ impl<'a> Trainer<'a> {
             points: self.points,
             numbers: self.point.numbers.clone(),
         });
-        let losses = [before, sums.iter().sum()];
-        Ok(Findings { losses, worst_line, posterior: posterior.map(|own| (freedom, own)), draws })
+        Ok(Findings { worst_line, posterior: posterior.map(|own| (freedom, own)), draws })
     }
 
-    /// The loss, or the table or line that has no value.
-    fn check_finite(&self, loss: &Loss, tables: &[usize]) -> Result<f64, Failure> {
+    /// Names the table or line that has no value, if there is one.
+    fn check_finite(&self, loss: &Loss, tables: &[usize]) -> Result<(), Failure> {
         let residuals = loss.residuals(&self.point.at(&self.ansatz), &mut loss.workspace());
         for (index, formulas) in loss.by_formula(&residuals).iter().enumerate() {
             if let Some(formula) = formulas.iter().position(|own| own.iter().any(|r| !(r * r).is_finite())) {
@@ -242,7 +239,7 @@ impl<'a> Trainer<'a> {
                 });
             }
         }
-        Ok(sum_of_squares(&residuals))
+        Ok(())
     }
 
     fn line(&self, region: Region, formula: usize) -> usize {

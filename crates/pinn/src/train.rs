@@ -5,26 +5,29 @@ use crate::fidelity::Link;
 use crate::posterior::Posterior;
 use crate::round::{Findings, MOST_FOR_MATRIX, Plan, Round, Trainer};
 use crate::system::Region;
-use crate::task::Task;
+use crate::task::{Optimiser, Settings, Task};
 use crate::trained::Trained;
 use crate::weighing::STRENGTHS;
 use estimate::covariance::Covariance;
 use estimate::linear::Linearised;
-use estimate::local::sizes;
+use estimate::local::{Chart, sizes};
 use estimate::noise::Level;
 
 const STEPS_IN_ROUND: usize = 12;
 const MOST_ROUNDS: usize = 100;
+const RESIDUALS_PER_WEIGHT: usize = 3;
 /// The estimates have settled when a round moves each by less than this share of its size, or of its sd.
-const SHARE_OF_VALUE: f64 = 4e-5;
-const SHARE_OF_SD: f64 = 0.1;
+const SHARE_OF_VALUE: f64 = 6e-5;
+const SHARE_OF_SD: f64 = 0.15;
 /// The residual at fresh points that training aims at, unless this share of the readings' error is more.
 const AIM: f64 = 3e-4;
 const SHARE_OF_NOISE: f64 = 0.2;
 /// With a larger residual than this, the equations are not satisfied and there is no result.
 const SATISFIED: f64 = 1e-2;
-/// A round that lowers the loss by less than this factor calls for a wider network.
-const SLOW: f64 = 2.0;
+/// A round that leaves more than this share of the residual calls for a wider network.
+const SLOW: f64 = 0.72;
+/// Training ends when so many wider networks in a row have hardly lowered the residual.
+const MOST_FUTILE: usize = 2;
 /// Multiplications after which a result that will do is returned, and after which one that will not is given up.
 const BUDGETS: [f64; 2] = [1.3e11, 5e11];
 /// A link to a lower level is believed if it leaves the better readings a smaller share of their spread than this.
@@ -77,13 +80,13 @@ pub struct Outcome {
 pub(crate) fn first_widths(trainer: &Trainer) -> Vec<usize> {
     let system = &trainer.ansatz.system;
     let dimensions = system.coordinates.len() + usize::from(system.settings.rows > 1);
-    let extra = 2 * (system.states.len() - 1).min(5);
-    let chosen = if dimensions <= 1 { vec![10 + extra; 2] } else { vec![5 + 2 * dimensions + extra; 3] };
+    let extra = (system.states.len() - 1).min(5) * if dimensions <= 1 { 2 } else { 1 };
+    let chosen = if dimensions <= 1 { vec![10 + extra; 2] } else { vec![4 + 2 * dimensions + extra; 4] };
     trainer.task.settings.widths.clone().unwrap_or(chosen)
 }
 
 pub(crate) fn widened(widths: &[usize]) -> Vec<usize> {
-    widths.iter().map(|width| (width * 13).div_ceil(10)).collect()
+    widths.iter().map(|width| (width * 5).div_ceil(4)).collect()
 }
 
 /// Finds the unknown numbers and the states. `progress` hears of every round.
@@ -150,17 +153,35 @@ struct Course<'a, 'b> {
     /// The work and the rounds that came before.
     spent: f64,
     first: usize,
+    /// The work of the latest round.
+    latest_work: f64,
     /// How many rounds in a row have left the estimates where they were.
     calm: usize,
     /// How many rounds the network has had at its present size.
     age: usize,
+    /// Whether the strength has been raised on trial at this size.
+    has_insisted: bool,
+    /// The residual at the size before, and how many sizes in a row have hardly lowered it.
+    narrower_residual: f64,
+    futile: usize,
 }
 
 impl<'a, 'b> Course<'a, 'b> {
     fn run(trainer: &'b mut Trainer<'a>, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure> {
         let widths = trainer.ansatz.shape.widths_at(trainer.shaping_level());
         let (spent, first, settings) = (trainer.work, trainer.rounds.len(), &trainer.task.settings);
-        let mut course = Course { trainer, widths, spent, first, calm: 0, age: 0 };
+        let mut course = Course {
+            trainer,
+            widths,
+            spent,
+            first,
+            latest_work: 0.0,
+            calm: 0,
+            age: 0,
+            has_insisted: false,
+            narrower_residual: f64::INFINITY,
+            futile: 0,
+        };
         course.choose_points();
         course.trainer.weighing.strength = settings.weight.unwrap_or(STRENGTHS[0]);
         // The numbers wait until the network resembles the readings, and the equations come in gently.
@@ -169,12 +190,14 @@ impl<'a, 'b> Course<'a, 'b> {
             let taken = course.trainer.rounds.last().map_or(0, |last| last.steps);
             let steps =
                 settings.iterations.map_or(STEPS_IN_ROUND, |most| most.saturating_sub(taken).min(STEPS_IN_ROUND));
-            if steps == 0 || course.is_over_budget() {
+            if steps == 0 || course.is_over_budget() || (course.futile >= MOST_FUTILE && settings.iterations.is_none())
+            {
                 break;
             }
             let gentleness = [0.1, 0.3].get(round).copied().unwrap_or(1.0);
             let plan = Plan { steps, strength: gentleness * course.trainer.weighing.strength, numbers: round > 0 };
-            let findings = course.trainer.round(plan)?;
+            let (work, findings) = (course.trainer.work, course.trainer.round(plan)?);
+            course.latest_work = course.trainer.work - work;
             course.trainer.rounds.last().into_iter().for_each(progress);
             settled = round >= 2 && course.adapt(findings);
             if settled {
@@ -188,19 +211,15 @@ impl<'a, 'b> Course<'a, 'b> {
         self.trainer.rounds.last().cloned().unwrap_or_default()
     }
 
-    fn is_over_budget(&self) -> bool {
-        let settings = &self.trainer.task.settings;
+    fn budget(&self) -> f64 {
+        let Settings { widths, points, optimiser, iterations, .. } = &self.trainer.task.settings;
         // Whoever sets a size or an optimiser has asked for its cost.
-        let allowance =
-            if settings.widths.is_some() || settings.points.is_some() || settings.optimiser != Default::default() {
-                4.0
-            } else {
-                1.0
-            };
-        let budget = allowance * BUDGETS[usize::from(self.last().fresh > 0.5 * SATISFIED)];
-        settings.iterations.is_none()
-            && self.trainer.work - self.spent > budget
-            && self.trainer.rounds.len() > self.first + 3
+        let allowance = if widths.is_some() || points.is_some() || *optimiser != Optimiser::Auto { 4.0 } else { 1.0 };
+        iterations.map_or(allowance * BUDGETS[usize::from(self.last().fresh > 0.5 * SATISFIED)], |_| f64::INFINITY)
+    }
+
+    fn is_over_budget(&self) -> bool {
+        self.trainer.work - self.spent > self.budget() && self.trainer.rounds.len() > self.first + 3
     }
 
     /// Enough points to give the equations several residuals for each weight.
@@ -208,7 +227,7 @@ impl<'a, 'b> Course<'a, 'b> {
         let Trainer { task, ansatz, .. } = &*self.trainer;
         let equations = ansatz.system.residuals(Region::Interior).len().max(1);
         let weights = self.trainer.freedom().weights.len().min(MOST_FOR_MATRIX);
-        let wanted = (2 * weights / equations).max(64 * ansatz.system.settings.rows).max(192);
+        let wanted = (RESIDUALS_PER_WEIGHT * weights / equations).max(64 * ansatz.system.settings.rows).max(192);
         self.trainer.points = task.settings.points.unwrap_or(wanted.max(self.trainer.points).next_multiple_of(32));
     }
 
@@ -259,25 +278,42 @@ impl<'a, 'b> Course<'a, 'b> {
         if self.calm >= needed && is_firm && last.fresh <= 0.3 * SATISFIED {
             return true;
         }
+        let is_slow = last.residual > SLOW * earlier.residual;
         if last.fresh > 3.0 * last.residual && last.fresh > 0.3 * aim && task.settings.points.is_none() {
-            self.trainer.points =
-                (self.trainer.points * 5 / 4).next_multiple_of(32).min(self.trainer.points.max(8 * last.weights));
-        } else if findings.losses[0] < SLOW * findings.losses[1]
-            && last.residual > 0.7 * earlier.residual
-            && is_firm
-            && self.age >= if last.fresh > aim { 2 } else { 4 + 4 * self.calm }
-        {
+            let most = self.trainer.points.max(8 * last.weights);
+            self.trainer.points = (self.trainer.points * 5 / 4).next_multiple_of(32).min(most);
+        } else if last.residual > 0.3 * SATISFIED && self.insist(is_slow, &earlier) {
+        } else if is_slow && is_firm && self.age >= if last.fresh > aim { 2 } else { 4 + 4 * self.calm } {
             self.widen();
         }
         false
     }
 
+    /// A large residual may be the readings' doing and not the network's. So the strength is raised on trial, and
+    /// further for as long as the residual gives way. Returns whether it was.
+    fn insist(&mut self, is_slow: bool, earlier: &Round) -> bool {
+        let last = self.last();
+        let gave_way = last.strength > earlier.strength && last.residual < 0.6 * earlier.residual;
+        let is_free = self.trainer.task.settings.weight.is_none() && last.strength < STRENGTHS[1];
+        let raises = is_free && ((is_slow && !self.has_insisted) || (self.has_insisted && gave_way));
+        if raises {
+            (self.trainer.weighing.strength, self.has_insisted) = ((3.0 * last.strength).min(STRENGTHS[1]), true);
+        }
+        raises
+    }
+
     fn widen(&mut self) {
-        let wider = widened(&self.widths);
+        let (wider, residual) = (widened(&self.widths), self.last().residual);
         let weights: usize = wider.windows(2).map(|pair| pair[0] * pair[1]).sum();
-        if self.trainer.task.settings.widths.is_none() && weights < MOST_FOR_MATRIX / 2 {
+        self.futile =
+            if residual > 0.7 * std::mem::replace(&mut self.narrower_residual, residual) { self.futile + 1 } else { 0 };
+        (self.age, self.has_insisted) = (0, false);
+        // A round then costs about three times as much, and a new size needs several to pay off.
+        let is_affordable = self.trainer.work - self.spent + 12.0 * self.latest_work < self.budget();
+        let is_open = self.trainer.task.settings.widths.is_none() && weights < MOST_FOR_MATRIX / 2;
+        if is_open && is_affordable && self.futile < MOST_FUTILE {
             self.trainer.resize(self.trainer.shaping_level(), Some(&wider));
-            (self.widths, self.age) = (wider, 0);
+            self.widths = wider;
             self.choose_points();
         }
     }
@@ -305,9 +341,14 @@ impl<'a, 'b> Course<'a, 'b> {
             let drift = recent.map(|round| (round.numbers[j] - point.numbers[j]).abs()).fold(0.0, f64::max);
             drift.hypot(doubt * sds[j].unwrap_or(0.0))
         };
-        let judged =
-            |j: usize| if task.unknowns[j].searched { sizes[j].max(task.unknowns[j].guess.abs()) } else { 0.0 };
-        let floor = last.fresh * weighing.signal(task, &tables);
+        let judged = |j: usize| match Chart::of(&task.unknowns[j], point.numbers[j]) {
+            _ if !task.unknowns[j].searched => 0.0,
+            Chart::Logarithmic { .. } => sizes[j].min(point.numbers[j].abs()).max(f64::MIN_POSITIVE),
+            Chart::Linear { .. } => sizes[j].max(task.unknowns[j].guess.abs()),
+        };
+        // Where conditions are missing and the weights alone could meet every reading, nothing tests the numbers.
+        let is_untested = task.system.gap().is_some() && !weighing.has_errors(task, &tables);
+        let floor = if is_untested { f64::INFINITY } else { 2.0 * last.fresh * weighing.signal(task, &tables) };
         posterior.discount(&(0..sizes.len()).map(judged).collect::<Vec<_>>(), floor);
         let mut evidence = vec![None; task.readings.len()];
         tables.iter().zip(&posterior.tables).for_each(|(&table, own)| evidence[table] = Some(own.clone()));

@@ -17,7 +17,7 @@ const MOST_EMPHASIS: f64 = 5.0;
 /// The strength at which training proceeds, and the most that it is raised to.
 pub(crate) const STRENGTHS: [f64; 2] = [0.3, 100.0];
 /// The equations hold the network firmly enough once readings can pull it by no more than this share of their misfit.
-const FIRM: f64 = 0.02;
+const FIRM: f64 = 0.04;
 /// The share of the readings' chi-square that the equations' residual may cost.
 const SHARE_OF_MISFIT: f64 = 0.1;
 
@@ -107,15 +107,20 @@ impl Weighing {
     /// network finds easy. `softness` is the share of what is known of the unknowns that such bending takes away.
     pub fn stiffen(&mut self, task: &Task, tables: &[usize], agreements: &[Agreement], residual: f64, softness: f64) {
         let count = tables.iter().map(|&table| task.readings[table].points.rows).sum::<usize>() as f64;
+        // What errors of the readings put into the residual by bending the network falls away as the strength rises.
+        let bent =
+            |(&table, own): (&usize, &Agreement)| task.readings[table].points.rows as f64 * own.pull * (1.0 - own.pull);
+        let allowed =
+            2.0 + count.sqrt() + SHARE_OF_MISFIT * count + 5.0 * tables.iter().zip(agreements).map(bent).sum::<f64>();
         let wanted = match self.has_errors(task, tables) {
-            true => (2.0 + count.sqrt() + SHARE_OF_MISFIT * count).sqrt() / (self.signal(task, tables) * residual),
+            true => allowed.sqrt() / (self.signal(task, tables) * residual),
             false if count > task.unknowns.len() as f64 => STRENGTHS[1],
             false => 3.0 * STRENGTHS[0],
         };
-        let bends = softness > 10.0 * FIRM || agreements.iter().any(|agreement| agreement.pull > FIRM);
+        let bends = softness > 6.0 * FIRM || agreements.iter().any(|agreement| agreement.pull > FIRM);
         let most = if bends { 3.0 * self.strength } else { self.strength };
         // Small changes would only keep the estimates from settling.
-        if !(0.4..1.5).contains(&(wanted / self.strength)) && wanted.is_finite() {
+        if !(0.2..1.5).contains(&(wanted / self.strength)) && wanted.is_finite() {
             self.strength = wanted.clamp(self.strength / 3.0, most).clamp(STRENGTHS[0], STRENGTHS[1]);
         }
     }

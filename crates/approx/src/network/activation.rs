@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::jet::Product;
-use super::{Block, Hidden, Jet};
+use super::{Block, Hidden, Jet, directions};
 use crate::vector::{Real, Vector, load, sin_cos, splat, store, tanh};
 
 /// What a hidden neuron applies to its weighted sum z.
@@ -101,7 +101,10 @@ pub(super) fn forward<T: Real, S: Simd>(simd: S, activation: Activation, jet: &J
         2 => tabulate::<T, S, 3>(simd, activation, state),
         _ => tabulate::<T, S, { ORDERS - 1 }>(simd, activation, state),
     }
-    sum_products(simd, &jet.forward, [&state.slopes, &state.before], None, &mut state.after);
+    match &jet.directions {
+        Some(own) => directions::forward(simd, own, state),
+        None => sum_products(simd, &jet.forward, [&state.slopes, &state.before], None, &mut state.after),
+    }
 }
 
 /// Turns the adjoint of `after` into that of `before`.
@@ -114,7 +117,10 @@ pub(super) fn backward<T: Real, S: Simd>(
     before: &mut Block<T>,
 ) {
     before.reshape(jet.channels(), after.width(), after.points());
-    sum_products(simd, &jet.backward, [&state.slopes, &state.before], Some(after), before);
+    match &jet.directions {
+        Some(own) => directions::backward(simd, own, state, after, before),
+        None => sum_products(simd, &jet.backward, [&state.slopes, &state.before], Some(after), before),
+    }
 }
 
 /// The products come sorted by target, and the first of each target overwrites it.

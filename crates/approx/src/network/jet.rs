@@ -4,6 +4,7 @@
 //! ∂a = Σ σ⁽ᵏ⁾(z) · Π ∂z, with k the number of parts and one factor for each part.
 
 use super::Block;
+use super::directions::Direction;
 use crate::Real;
 
 /// A set of derivatives along the inputs, closed under taking fewer of them. Channel 0 is the value.
@@ -13,6 +14,8 @@ pub struct Jet {
     channels: Vec<Vec<usize>>,
     pub(super) forward: Vec<Product>,
     pub(super) backward: Vec<Product>,
+    /// A quicker form of the same rules, where there is one.
+    pub(super) directions: Option<Vec<Direction>>,
 }
 
 /// Adds coefficient · σ^(order) · Π z\[factors\] to channel `target`, times an adjoint in a backward pass.
@@ -50,7 +53,8 @@ impl Jet {
         channels.iter_mut().for_each(|axes| axes.sort_unstable());
         channels.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
         channels.dedup();
-        let mut jet = Self { channels, forward: Vec::new(), backward: Vec::new() };
+        let mut jet =
+            Self { directions: Direction::all(&channels), channels, forward: Vec::new(), backward: Vec::new() };
         for target in 0..jet.channels.len() {
             for parts in partitions(&jet.channels[target]) {
                 let mut factors: Vec<usize> = parts.iter().filter_map(|part| jet.channel(part)).collect();

@@ -10,6 +10,7 @@
 mod activation;
 mod block;
 mod composite;
+mod directions;
 mod jet;
 mod products;
 mod sweep;

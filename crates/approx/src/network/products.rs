@@ -9,7 +9,8 @@ use crate::vector::{Real, Vector, load, splat, store};
 macro_rules! in_runs {
     ($first:ident, $size:ident in $count:expr, [$($length:literal),*], $body:expr) => {{
         let mut $first = 0;
-        $(while ($count - $first) / $length > 0 {
+        // Eight are two runs of four: a run of two has too few sums to hide the latency of their updates.
+        $(while ($count - $first) / $length > 0 && ($length, $count - $first) != (6, 8) {
             const $size: usize = $length;
             $body;
             $first += $length;
@@ -97,7 +98,7 @@ pub(super) fn transposed<T: Real, S: Simd>(
 #[inline(always)]
 pub(super) fn add_gradient<T: Real, S: Simd>(simd: S, input: &Block<T>, delta: &Block<T>, gradient: &mut [T]) {
     let (inputs, outputs) = (input.width(), delta.width());
-    in_runs!(i, I in inputs, [3, 1], {
+    in_runs!(i, I in inputs, [3, 2, 1], {
         in_runs!(o, O in outputs, [4, 1], {
             let sums = dot_tile::<T, S, I, O>(simd, input, i, delta, o);
             for r in 0..I {

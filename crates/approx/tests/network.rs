@@ -150,8 +150,9 @@ fn each_derivative_of_a_jet_is_the_slope_of_a_lower_one() {
 
 #[test]
 fn gradients_and_jacobians_of_a_composite_match_differences() {
-    let (jet, mut rng) = (Jet::new(&[vec![0, 0, 0, 1], vec![1, 1]]).unwrap(), ChaCha8Rng::seed_from_u64(3));
-    for activation in ACTIVATIONS {
+    let jets = [vec![vec![0, 0, 0, 1], vec![1, 1]], vec![vec![0, 0], vec![1]], vec![vec![0], vec![1, 1]]];
+    let (jets, mut rng) = (jets.map(|wanted| Jet::new(&wanted).unwrap()), ChaCha8Rng::seed_from_u64(3));
+    for (jet, activation) in jets.iter().flat_map(|jet| ACTIVATIONS.map(|activation| (jet.clone(), activation))) {
         let composite = composite(activation);
         let (size, columns) = (composite.size(), [random(3, 1.0, &mut rng), random(3, 1.0, &mut rng)]);
         let parameters = random(size, 0.8, &mut rng);

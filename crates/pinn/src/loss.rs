@@ -146,7 +146,7 @@ impl Loss<'_> {
                 accumulate = Accum::Add;
             };
             for &(term, batch) in batches.iter().skip(first).step_by(shares) {
-                self.terms[term].jacobian(at, batch, slots, &mut scratches[term], jacobian, |_, rows| {
+                self.terms[term].jacobian(at, batch, slots, &mut scratches[term], jacobian, |rows| {
                     if filled + rows.nrows() > PANEL {
                         fold(panel.subrows(0, std::mem::take(&mut filled)));
                     }
@@ -177,7 +177,7 @@ impl Term<'_> {
         slots: &[Option<u32>],
         scratch: &mut Scratch<f64>,
         block: &mut Block<f64>,
-        mut visit: impl FnMut(usize, MatRef<f64>),
+        mut visit: impl FnMut(MatRef<f64>),
     ) {
         let (size, count) = (slots.iter().flatten().count() + 1, batch.rows.len());
         self.forward(at, batch, scratch, true);
@@ -185,7 +185,7 @@ impl Term<'_> {
             block.reset(1, size, count);
             self.backward(at, batch, formula..formula + 1, scratch, &mut Sink::Jacobian { block, slots });
             block.row_mut(0, size - 1)[..count].copy_from_slice(&scratch.residuals[formula * count..][..count]);
-            visit(formula, MatRef::from_column_major_slice(block.all(), block.points(), size).subrows(0, count));
+            visit(MatRef::from_column_major_slice(block.all(), block.points(), size).subrows(0, count));
         }
     }
 }

@@ -64,7 +64,7 @@ impl Posterior {
         for term in &descent.loss.terms[..tables] {
             let (mut table, mut scratch, mut leverages) = (Linearised::default(), term.scratch(), Vec::new());
             for (index, batch) in term.batches.iter().enumerate() {
-                term.jacobian(&at, batch, &descent.slots, &mut scratch, &mut block, |_, rows| {
+                term.jacobian(&at, batch, &descent.slots, &mut scratch, &mut block, |rows| {
                     let mut reduced = Mat::zeros(size - free, rows.nrows());
                     add_product(reduced.as_mut(), 1.0, along.transpose(), rows.subcols(0, size).transpose());
                     table.residuals.extend(rows.col(size).iter());

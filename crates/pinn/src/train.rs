@@ -17,7 +17,7 @@ const STEPS_IN_ROUND: usize = 12;
 const MOST_ROUNDS: usize = 100;
 const RESIDUALS_PER_WEIGHT: usize = 3;
 /// The estimates have settled when a round moves each by less than this share of its size, or of its sd.
-const SHARE_OF_VALUE: f64 = 6e-5;
+const SHARE_OF_VALUE: f64 = 7e-5;
 const SHARE_OF_SD: f64 = 0.15;
 /// The residual at fresh points that training aims at, unless this share of the readings' error is more.
 const AIM: f64 = 3e-4;
@@ -254,9 +254,10 @@ impl<'a, 'b> Course<'a, 'b> {
         weighing.reweigh(task, &tables, &posterior.agreements);
         let rescaling = before / weighing.signal(task, &tables);
         let has_errors = weighing.has_errors(task, &tables);
-        // While the misfit still falls, it is the network's and not the readings'.
+        // While the misfit still falls, or is below the residual, it is the network's and not the readings'.
         let is_noise = has_errors
-            && (tables.iter().all(|&k| task.readings[k].sigmas.is_some()) || last.misfit > 0.85 * earlier.misfit);
+            && (tables.iter().all(|&k| task.readings[k].sigmas.is_some())
+                || last.misfit > last.residual.max(0.85 * earlier.misfit));
         let noise = if is_noise {
             tables.iter().map(|&k| weighing.relative_error(task, k)).fold(f64::INFINITY, f64::min)
         } else {

@@ -119,7 +119,7 @@ impl Trained {
         });
         let (mut predicted, mut scratch, mut block) = (Predicted::default(), term.scratch(), Block::default());
         for batch in &term.batches {
-            term.jacobian(&at, batch, &slots, &mut scratch, &mut block, |_, rows| {
+            term.jacobian(&at, batch, &slots, &mut scratch, &mut block, |rows| {
                 let mut moved = Mat::zeros(changes.nrows(), rows.nrows());
                 add_product(moved.as_mut(), 1.0, changes.as_ref(), rows.subcols(0, size).transpose());
                 predicted.values.extend(rows.col(size).iter());

@@ -32,6 +32,10 @@ fn solve(text: &str, tables: &[Table], sets: &[&str]) -> Result<Solution, Error>
     Problem::new(sets.iter().fold(source, |source, set| source.set(set)))?.solve()
 }
 
+fn columns<const N: usize>(table: &Table, names: [&str; N]) -> [Vec<f64>; N] {
+    names.map(|name| table.numbers(table.find(name, &[]).unwrap().unwrap()).unwrap())
+}
+
 const PINN: &str = "options.method=pinn";
 
 #[track_caller]
@@ -105,8 +109,7 @@ fn without_conditions_auto_trains_a_network_that_is_saved_and_predicts() {
     solution.save(&folder.path().join("result")).unwrap();
     let loaded = Solution::load(&folder.path().join("result")).unwrap();
     let predicted = loaded.predict(&table(&[("t", 0.0, 0.03)], 200, "truth", |at| ringing(at[0]))).unwrap().table;
-    let [y, sd, truth] =
-        ["y", "y_sd", "truth"].map(|name| predicted.numbers(predicted.find(name, &[]).unwrap().unwrap()).unwrap());
+    let [y, sd, truth] = columns(&predicted, ["y", "y_sd", "truth"]);
     // Four unknowns, fitted to 80 readings, leave a fifth of their error.
     let typical = (sd.iter().map(|sd| sd * sd).sum::<f64>() / 200.0).sqrt();
     assert!((1.5e-6..3.5e-6).contains(&typical), "{typical}");
@@ -129,7 +132,7 @@ fn the_answer_does_not_depend_on_the_threads() {
 #[test]
 fn a_network_that_breaks_the_equations_is_no_result() {
     let readings = table(&[("t", 0.0, 0.03)], 80, "y", |at| ringing(at[0]));
-    let error = solve(RINGING, &[readings], &["options.network=[1]"]).unwrap_err();
+    let error = solve(RINGING, &[readings], &["options.iterations=5"]).unwrap_err();
     assert!(error.kind == ErrorKind::Convergence && error.to_string().contains("does not satisfy"), "{error}");
 }
 
@@ -229,6 +232,35 @@ fn a_known_flux_serves_in_both_forms() {
     for form in ["options.conservation=integral", "options.conservation=differential"] {
         let solution = solve(text, &[table(&[("x", 0.0, 200.0)], 4, "h", head)], &[PINN, form]).unwrap();
         assert_finds(solution.summary(), &[("K", 0.2), ("a", 0.03)], 2e-3);
+    }
+}
+
+#[test]
+fn an_unknown_field_and_an_unknown_law_are_found_with_their_bands() {
+    let text = r#"
+        states = ["T"]
+        equations = """
+        dx(-k*dx(T)) = 0
+        -k*dx(T) = 500  at x = 0
+        T = 300         at x = 2
+        """
+        domain.x = [0, 2]
+        data = [{ file = "high", sigma = 0.05 }]
+    "#;
+    // k = 0.02 T gives T² = 300² + 50000 (2 − x).
+    let temperature = |x: f64| (9e4 + 5e4 * (2.0 - x)).sqrt();
+    let readings = [table(&[("x", 0.0, 2.0)], 40, "T", |at| temperature(at[0]) + 0.05 * noise(at))];
+    for of in ["x", "T"] {
+        let unknown = format!("unknown.k={{of=[\"{of}\"], guess=1, range=[0, inf]}}");
+        let solution = solve(text, &readings, &[PINN, &unknown]).unwrap();
+        assert!(solution.summary().method == "pinn" && solution.summary().unknowns["k"].determined);
+        let predicted =
+            solution.predict(&table(&[("x", 0.1, 1.9)], 30, "truth", |at| 0.02 * temperature(at[0]))).unwrap().table;
+        let [k, sd, truth] = columns(&predicted, ["k", "k_sd", "truth"]);
+        assert!(
+            (0..30).all(|row| (k[row] - truth[row]).abs() < 4.0 * sd[row] && sd[row] < 0.01 * k[row]),
+            "{k:?} {sd:?}"
+        );
     }
 }
 

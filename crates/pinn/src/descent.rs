@@ -160,7 +160,7 @@ impl<'a> Descent<'a> {
     }
 
     fn priors(&self) -> Linearised {
-        if self.freedom.numbers { (self.task.priors)(&self.point.numbers) } else { Linearised::default() }
+        if self.freedom.numbers { self.task.priors.rows(&self.point.numbers) } else { Linearised::default() }
     }
 
     /// The entries of a gradient in all weights and numbers that belong to z.

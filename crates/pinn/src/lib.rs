@@ -25,7 +25,7 @@ pub use fidelity::Link;
 pub use loss::{Loss, Workspace};
 pub use round::Round;
 pub use system::{Coordinate, Form, Points, Region, Relation, Statement, System, Unsupported};
-pub use task::{Misfit, Optimiser, Readings, Settings, Task};
+pub use task::{Misfit, Optimiser, Priors, Readings, Settings, Task};
 pub use term::Term;
 pub use train::{Failure, Outcome, train};
 pub use trained::{Predicted, Trained};

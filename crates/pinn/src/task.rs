@@ -26,6 +26,15 @@ pub struct Readings<'a> {
     pub level: usize,
 }
 
+/// What is known of the unknown numbers beforehand.
+pub trait Priors: Sync {
+    /// Its residuals, in standard deviations.
+    fn rows(&self, numbers: &[f64]) -> Linearised;
+
+    /// Hears the rows of so many `readings`, followed by its own, after each round. It may change in response.
+    fn learn(&self, numbers: &[f64], evidence: &Linearised, readings: usize);
+}
+
 /// What lowers the loss.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Optimiser {
@@ -72,8 +81,8 @@ pub struct Task<'a> {
     pub unknowns: Vec<Unknown>,
     /// The readings. The equations hold at the highest level among them.
     pub readings: Vec<Readings<'a>>,
-    /// The residuals of what is known of the unknowns beforehand, in standard deviations.
-    pub priors: &'a (dyn Fn(&[f64]) -> Linearised + Sync),
+    /// What is known of them beforehand.
+    pub priors: &'a dyn Priors,
     /// Rough values of states, as formulas of the coordinates.
     pub hints: Vec<(Symbol, Id)>,
     /// What the user has set.

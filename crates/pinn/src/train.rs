@@ -19,6 +19,10 @@ const RESIDUALS_PER_WEIGHT: usize = 3;
 /// The estimates have settled when a round moves each by less than this share of its size, or of its sd.
 const SHARE_OF_VALUE: f64 = 7e-5;
 const SHARE_OF_SD: f64 = 0.15;
+/// A function's coefficients are of size 1, and trade among themselves, so they get more room.
+const COEFFICIENT_CHANGE: f64 = 3e-4;
+/// A number that moves the readings by less than this share of their spread need not settle.
+const NEGLIGIBLE: f64 = 1e-7;
 /// The residual at fresh points that training aims at, unless this share of the readings' error is more.
 const AIM: f64 = 3e-4;
 const SHARE_OF_NOISE: f64 = 0.2;
@@ -231,14 +235,20 @@ impl<'a, 'b> Course<'a, 'b> {
         self.trainer.points = task.settings.points.unwrap_or(wanted.max(self.trainer.points).next_multiple_of(32));
     }
 
+    /// The rows of the readings, then those of the priors.
+    fn evidence(&self, posterior: &Posterior) -> Linearised {
+        let priors = self.trainer.task.priors.rows(&self.trainer.point.numbers);
+        Linearised::stacked(posterior.tables.iter().chain([&priors]))
+    }
+
     /// The sd of each number, and the size against which its changes are judged.
     fn precision(&self, posterior: &Posterior) -> (Vec<Option<f64>>, Vec<f64>) {
         let Trainer { task, point, weighing, .. } = &*self.trainer;
-        let all = Linearised::stacked(posterior.tables.iter().chain([&(task.priors)(&point.numbers)]));
+        let all = self.evidence(posterior);
         let (triangle, signal) = (all.triangle(), weighing.signal(task, &self.trainer.tables()));
         let mut sizes = sizes(&point.numbers, &triangle.lengths(), signal);
         sizes.iter_mut().zip(&task.unknowns).filter(|own| !own.1.searched).for_each(|own| *own.0 = own.0.max(1.0));
-        (Covariance::new(&triangle, &sizes, signal).sds(), sizes)
+        (Covariance::new(&triangle, &sizes, NEGLIGIBLE * signal).sds(), sizes)
     }
 
     /// Prepares the next round, or returns true if none is needed.
@@ -249,6 +259,8 @@ impl<'a, 'b> Course<'a, 'b> {
         let (sds, sizes) = self.precision(posterior);
         let lost = |(sd, least): (&Option<f64>, &f64)| Some(1.0 - (least / (*sd)?).powi(2));
         let softness = sds.iter().zip(&posterior.least_sds).filter_map(lost).fold(0.0, f64::max);
+        let readings = posterior.tables.iter().map(|table| table.residuals.len()).sum();
+        task.priors.learn(&last.numbers, &self.evidence(posterior), readings);
         let weighing = &mut self.trainer.weighing;
         let before = weighing.signal(task, &tables);
         weighing.reweigh(task, &tables, &posterior.agreements);
@@ -269,6 +281,9 @@ impl<'a, 'b> Course<'a, 'b> {
         let is_calm = |j: usize| {
             let allowed =
                 |sd: f64| (SHARE_OF_VALUE * sizes[j]).max(if is_noise { SHARE_OF_SD * sd * rescaling } else { 0.0 });
+            let allowed = |sd: f64| {
+                if task.unknowns[j].searched { allowed(sd) } else { COEFFICIENT_CHANGE.max(2.0 * SHARE_OF_SD * sd) }
+            };
             sds[j].is_none_or(|sd| (last.numbers[j] - earlier.numbers[j]).abs() <= allowed(sd))
         };
         self.calm = if (0..sds.len()).all(is_calm) { self.calm + 1 } else { 0 };

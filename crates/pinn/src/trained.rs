@@ -1,6 +1,7 @@
 //! A trained network as it is saved, and its predictions.
 
 use crate::ansatz::{Ansatz, Shape};
+use crate::collocation::Lattice;
 use crate::descent::{Freedom, Point};
 use crate::loss::Loss;
 use crate::posterior::Posterior;
@@ -95,6 +96,13 @@ impl Trained {
         loss.residuals(&self.point(numbers).at(ansatz), &mut loss.workspace()).concat()
     }
 
+    /// The least and the greatest value of a formula over a region.
+    pub fn range(&self, ansatz: &mut Ansatz, formula: Id, region: Region, numbers: &[f64]) -> [f64; 2] {
+        let points = Lattice::even(&ansatz.system, region, 1000);
+        let values = self.values(ansatz, formula, &points, self.top(), numbers);
+        [f64::min, f64::max].map(|pick| values.iter().copied().fold(f64::NAN, pick))
+    }
+
     /// The root of the sum of the equations' squared residuals at each point, relative to their sensitivities.
     pub fn residuals(&self, ansatz: &mut Ansatz, points: &Points, numbers: &[f64]) -> Vec<f64> {
         let (formulas, point) = (ansatz.system.residuals(Region::Interior), self.point(numbers));
@@ -147,6 +155,6 @@ impl Trained {
             values.iter().map(|value| (value - mean).powi(2)).sum::<f64>()
         };
         let [nonlinear, linear] = [0, 1].map(without);
-        if nonlinear > 0.0 { nonlinear / (nonlinear + linear) } else { 0.0 }
+        if nonlinear > f64::EPSILON * linear { nonlinear / (nonlinear + linear) } else { 0.0 }
     }
 }

@@ -1,5 +1,6 @@
 //! Error bars and verdicts for a fit that another route has made, from its residuals and their derivatives.
 
+use super::functions::Smoothness;
 use super::objective::Objective;
 use super::readings::Readings;
 use super::refine::{Refined, Weighted};
@@ -16,7 +17,7 @@ use estimate::noise::Level;
 
 pub struct Evidence {
     pub x: Vec<f64>,
-    /// The rows of the readings, then of the priors, then of whatever else bears on the unknowns.
+    /// The rows of the readings, then of whatever else bears on the unknowns, and last of the functions' priors.
     pub linearised: Linearised,
     /// The model's value for each reading, and the error that the reading is weighed by.
     pub values: Vec<f64>,
@@ -28,10 +29,17 @@ pub struct Evidence {
     /// The share of the readings' spread by which the model's numerical error may move them.
     pub accuracy: f64,
     pub starts: usize,
+    /// The range of each argument of each function.
+    pub visited: Vec<Vec<[f64; 2]>>,
 }
 
-pub fn conclude_from(readings: &Readings, evidence: Evidence, progress: Progress) -> Result<Solution, Error> {
-    let Evidence { x, linearised, values, sigmas, levels, shifts, accuracy, starts } = evidence;
+pub fn conclude_from(
+    readings: &Readings,
+    evidence: Evidence,
+    smoothness: &mut Smoothness,
+    progress: Progress,
+) -> Result<Solution, Error> {
+    let Evidence { x, linearised, values, sigmas, levels, shifts, accuracy, starts, visited } = evidence;
     let problem = readings.problem;
     let (forward, unknowns) = (Forward::new(problem, &[])?, problem.unknowns());
     let mut objective = Objective::new(readings, &forward, 0.0);
@@ -40,12 +48,15 @@ pub fn conclude_from(readings: &Readings, evidence: Evidence, progress: Progress
     let numerical_sum = (accuracy * objective.signal()).powi(2);
     let (coarse, fine) = (minimum.clone(), Weighted { minimum, levels });
     let refined = Refined { objective, coarse, fine, values, shifts, excess: 0.0, numerical_sum };
-    let bars = errors::error_bars(&refined, &unknowns, None);
+    let priors = smoothness.assess(&refined, visited);
+    let bars = errors::error_bars(&refined, &unknowns, priors.as_ref());
+    let quoted = bars.quoted.clone();
     // A profile would need the model away from the fit.
     let wanted = problem.spec.options.uncertainty;
     let method = if wanted == Uncertainty::None { wanted } else { Uncertainty::Laplace };
     let estimates = estimates::estimates(&refined, &bars, &unknowns, method, progress);
     let mut solution = verdict::conclude(&refined, bars, estimates, &[], starts)?;
+    priors.inspect(|priors| priors.judge(&refined, &unknowns, &quoted, &mut solution.summary));
     if ![Uncertainty::Auto, method].contains(&wanted) {
         solution.summary.warnings.push("On this route the intervals are those of `uncertainty = \"laplace\"`.".into());
     }

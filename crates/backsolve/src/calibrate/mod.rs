@@ -11,6 +11,7 @@ mod refine;
 mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
+pub(crate) use functions::Smoothness;
 
 use crate::Progress;
 use crate::error::{Error, ErrorKind, Errors};

@@ -38,6 +38,21 @@ pub struct Objective<'a> {
     pub failure: Option<Failure>,
 }
 
+/// Adds the rows of the functions' priors, each given with the index of its first coefficient.
+pub fn append_priors(linearised: &mut Linearised, priors: &[(usize, Mat<f64>)], x: &[f64], derivatives: bool) {
+    for (first, row) in priors.iter().flat_map(|(first, rows)| rows.row_iter().map(move |row| (*first, row))) {
+        linearised.residuals.push(row.iter().zip(&x[first..]).map(|(weight, x)| weight * x).sum());
+        if derivatives {
+            let start = linearised.jacobian.len();
+            linearised.jacobian.resize(start + x.len(), 0.0);
+            linearised.jacobian[start + first..]
+                .iter_mut()
+                .zip(row.iter())
+                .for_each(|(entry, weight)| *entry = *weight);
+        }
+    }
+}
+
 impl<'a> Objective<'a> {
     /// An objective for the search, at a coarse tolerance.
     pub fn new(readings: &'a Readings<'a>, forward: &'a Forward, tolerance: f64) -> Self {
@@ -86,19 +101,7 @@ impl<'a> Objective<'a> {
     }
 
     fn with_smoothness(&self, mut linearised: Linearised, x: &[f64], derivatives: bool) -> Linearised {
-        for (first, row) in
-            self.smoothness.iter().flat_map(|(first, rows)| rows.row_iter().map(move |row| (*first, row)))
-        {
-            linearised.residuals.push(row.iter().zip(&x[first..]).map(|(weight, x)| weight * x).sum());
-            if derivatives {
-                let start = linearised.jacobian.len();
-                linearised.jacobian.resize(start + x.len(), 0.0);
-                linearised.jacobian[start + first..]
-                    .iter_mut()
-                    .zip(row.iter())
-                    .for_each(|(entry, weight)| *entry = *weight);
-            }
-        }
+        append_priors(&mut linearised, &self.smoothness, x, derivatives);
         linearised
     }
 

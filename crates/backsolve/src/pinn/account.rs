@@ -4,12 +4,13 @@
 use super::system::points;
 use crate::Progress;
 use crate::calibrate::readings::Readings;
-use crate::calibrate::{Evidence, conclude_from};
+use crate::calibrate::{Evidence, Smoothness, conclude_from};
 use crate::error::Error;
-use crate::problem::{Problem, Role};
+use crate::problem::{Problem, Role, Sought};
 use crate::solution::Solution;
 use estimate::linear::Linearised;
-use pinn::{Link, Outcome, Round, Task};
+use formula::Node;
+use pinn::{Ansatz, Link, Outcome, Region, Round, Trained};
 use report::significant;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -43,7 +44,37 @@ pub struct Relation {
     pub nonlinear_share: f64,
 }
 
-pub(super) fn conclude(problem: &Problem, task: Task, outcome: Outcome, progress: Progress) -> Result<Solution, Error> {
+/// The range of each argument of each unknown function, wherever the statements and the readings call it.
+fn visited(problem: &Problem, trained: &Trained, ansatz: &mut Ansatz, numbers: &[f64]) -> Vec<Vec<[f64; 2]>> {
+    let statements = ansatz.system.statements.iter().map(|own| (own.residual, own.region));
+    let formulas: Vec<_> = statements.chain(problem.series.iter().map(|own| (own.formula, Region::Interior))).collect();
+    let of = |sought: &Sought| {
+        let mut ranges = vec![[f64::NAN; 2]; sought.declared.of.len()];
+        for &(formula, region) in &formulas {
+            for id in ansatz.system.graph.within(&[formula]) {
+                let Node::Call(call) = ansatz.system.graph.node(id).clone() else { continue };
+                for (range, &argument) in
+                    ranges.iter_mut().zip(&call.arguments).filter(|_| call.function == sought.function)
+                {
+                    let [low, high] = trained.range(ansatz, argument, region, numbers);
+                    *range = [range[0].min(low), range[1].max(high)];
+                }
+            }
+        }
+        let or_interval = |(range, interval): ([f64; 2], &[f64; 2])| if range[0].is_nan() { *interval } else { range };
+        ranges.into_iter().zip(&sought.representation.shape.intervals).map(or_interval).collect()
+    };
+    problem.scope.sought.iter().map(of).collect()
+}
+
+/// `complete` says whether the problem has all its conditions.
+pub(super) fn conclude(
+    problem: &Problem,
+    outcome: Outcome,
+    complete: bool,
+    smoothness: &mut Smoothness,
+    progress: Progress,
+) -> Result<Solution, Error> {
     let Outcome { trained, numbers, evidence, sigmas, levels, errors, link, rounds, .. } = &outcome;
     let trained = Arc::new(trained.clone());
     let fitted = problem.clone().with_network(trained.clone());
@@ -51,11 +82,12 @@ pub(super) fn conclude(problem: &Problem, task: Task, outcome: Outcome, progress
     let mut ansatz = fitted.network.as_ref().map(|own| own.ansatz.clone()).unwrap_or_default();
     let (top, series, readings) = (trained.top(), problem.trained_series(), Readings::new(&fitted));
     let (best, lower): (Vec<usize>, Vec<usize>) = (0..series.len()).partition(|&k| series[k].1 == top);
-    let priors = readings.priors(numbers);
+    let priors = [readings.priors(numbers), smoothness.rows(numbers)];
+    let visited = visited(problem, &trained, &mut ansatz, numbers);
     let of = |tables: &[usize]| tables.iter().filter_map(|&k| evidence[k].as_ref()).collect::<Vec<_>>();
-    let parts = [of(&best), vec![&priors], of(&lower)].concat();
+    let parts = [of(&best), of(&lower), priors.iter().collect()].concat();
     let mut values =
-        |k: usize| trained.values(&mut ansatz, series[k].0.formula, &task.readings[k].points, top, numbers);
+        |k: usize| trained.values(&mut ansatz, series[k].0.formula, &points(&series[k].0.points), top, numbers);
     let evidence = Evidence {
         x: numbers.clone(),
         linearised: Linearised::stacked(parts),
@@ -65,8 +97,9 @@ pub(super) fn conclude(problem: &Problem, task: Task, outcome: Outcome, progress
         shifts: errors.clone(),
         accuracy: 0.1 * rounds.last().map_or(0.0, |last| last.fresh),
         starts: outcome.attempts,
+        visited,
     };
-    let mut solution = conclude_from(&readings, evidence, progress)?;
+    let mut solution = conclude_from(&readings, evidence, smoothness, progress)?;
     solution.fitted.network = Some(trained.clone());
     let relation = |&k: &usize| {
         let own = series[k].0;
@@ -97,7 +130,7 @@ pub(super) fn conclude(problem: &Problem, task: Task, outcome: Outcome, progress
             .into_iter()
             .filter(|_| informs)
             .for_each(|table| table.sigma = levels[*k].map(|level| level.sigma).or(table.sigma));
-        summary.notes.push(relation.sentence(task.system.gap().is_none(), outcome.disagreement));
+        summary.notes.push(relation.sentence(complete, outcome.disagreement));
     }
     let is_unused = |own: &&crate::problem::Series| {
         own.role == Role::LowFidelity && series.iter().all(|used| !std::ptr::eq(used.0, *own))

@@ -9,14 +9,43 @@ pub use account::{Network, Relation};
 pub(crate) use predict::Surrogate;
 
 use crate::Progress;
+use crate::calibrate::Smoothness;
 use crate::calibrate::readings::{Readings, misfit, spread, targets};
 use crate::error::{Error, ErrorKind, Errors};
 use crate::problem::{Method, Problem, Role, Series};
 use crate::solution::Solution;
+use estimate::linear::Linearised;
+use estimate::local::Unknown;
 use formula::Uses;
 use pde::Fault;
 use pinn::{Failure, Settings, Task};
 use report::significant;
+use std::sync::{PoisonError, RwLock};
+
+/// Training is repeated up to so many times on better representations of the unknown functions.
+const MOST_RESHAPINGS: usize = 3;
+
+/// The priors of the numbers as stated, and those of the functions as training has chosen them so far.
+struct Priors<'a> {
+    stated: &'a Readings<'a>,
+    smoothness: RwLock<&'a mut Smoothness>,
+}
+
+impl pinn::Priors for Priors<'_> {
+    fn rows(&self, numbers: &[f64]) -> Linearised {
+        let smoothness = self.smoothness.read().unwrap_or_else(PoisonError::into_inner);
+        Linearised::stacked([&self.stated.priors(numbers), &smoothness.rows(numbers)])
+    }
+
+    fn learn(&self, numbers: &[f64], evidence: &Linearised, readings: usize) {
+        self.smoothness.write().unwrap_or_else(PoisonError::into_inner).choose(numbers, evidence, readings);
+    }
+}
+
+/// Trains on one representation of the functions.
+fn fit(smoothness: &mut Smoothness, progress: Progress) -> Result<Solution, Error> {
+    smoothness.problem().clone().train(smoothness, progress)
+}
 
 impl Problem {
     /// Whether the user asks for a network, and there is a state for it to give.
@@ -84,7 +113,27 @@ impl Problem {
     /// Finds the unknowns by training a network. `reason` says why, where the user did not ask for one.
     pub(crate) fn solve_by_network(&self, reason: Option<String>, progress: Progress) -> Result<Solution, Error> {
         let started = std::time::Instant::now();
+        let mut smoothness = Smoothness::new(self);
+        let mut solution = fit(&mut smoothness, progress)?;
+        for _ in 0..MOST_RESHAPINGS {
+            let Some(improved) = smoothness.improved()? else { break };
+            smoothness = improved;
+            solution = fit(&mut smoothness, progress)?;
+        }
+        if let Some(mut networks) = smoothness.with_networks()? {
+            solution = fit(&mut networks, progress)?;
+        }
+        let because = reason.map(|reason| format!("The states are a physics-informed network, because {reason}."));
+        solution.summary.notes.splice(0..0, because);
+        solution.summary.seconds = started.elapsed().as_secs_f64();
+        Ok(solution)
+    }
+
+    fn train(&self, smoothness: &mut Smoothness, progress: Progress) -> Result<Solution, Error> {
         let (readings, series, options) = (Readings::new(self), self.trained_series(), &self.spec.options);
+        let starts = self.unknowns().into_iter().zip(smoothness.start());
+        let unknowns = starts.map(|(unknown, &guess)| Unknown { guess, ..unknown }).collect();
+        let priors = Priors { stated: &readings, smoothness: RwLock::new(smoothness) };
         let mut system = self.rehearse_network(&readings)?;
         let hints = self
             .equations
@@ -94,9 +143,9 @@ impl Problem {
             .collect();
         let task = Task {
             system,
-            unknowns: self.unknowns(),
+            unknowns,
             readings: series.iter().map(|&(series, level)| self.network_readings(series, level, &readings)).collect(),
-            priors: &|x| readings.priors(x),
+            priors: &priors,
             hints,
             settings: Settings { seed: options.seed, starts: options.starts, ..options.training.settings.clone() },
         };
@@ -107,13 +156,8 @@ impl Problem {
             ));
         };
         let outcome = pinn::train(&task, &tell).map_err(|failure| self.explain_training(failure, &series))?;
-        let mut solution = account::conclude(self, task, outcome, progress)?;
-        solution
-            .summary
-            .notes
-            .splice(0..0, reason.map(|reason| format!("The states are a physics-informed network, because {reason}.")));
-        solution.summary.seconds = started.elapsed().as_secs_f64();
-        Ok(solution)
+        let (complete, smoothness) = (task.system.gap().is_none(), priors.smoothness.write());
+        account::conclude(self, outcome, complete, &mut smoothness.unwrap_or_else(PoisonError::into_inner), progress)
     }
 
     fn network_readings<'a>(&self, series: &'a Series, level: usize, fitted: &Readings) -> pinn::Readings<'a> {

@@ -33,6 +33,14 @@ impl Problem {
         if let Some(jump) = self.equations.jumps.first() {
             return Err(refuse(Some(jump.line), "a jump of a state"));
         }
+        if let Some(sought) = self.scope.sought.iter().find(|sought| sought.declared.edges > Some(0)) {
+            let remedy = format!("remove `edges`, or {USE_SOLVER}");
+            return Err(sought.declared.name.origin.error(
+                &self.source,
+                "a network cannot take steps in a function",
+                remedy,
+            ));
+        }
         let coordinates = self.network_coordinates()?;
         let equations = self.equations.fields.iter().chain(&self.equations.lumped);
         let mut statements: Vec<Statement> = equations

@@ -4,11 +4,13 @@
 //! fit is repeated on better representations: over the states that the solution really visits, with
 //! more coefficients while the evidence asks for them, and with steps where it prefers those.
 
+mod borrowed;
 mod edges;
 mod network;
 mod outcome;
 mod stage;
 
+pub(crate) use borrowed::Smoothness;
 pub(super) use outcome::Priors;
 
 use super::objective::Objective;
@@ -52,7 +54,8 @@ impl Problem {
         }
         if stage.problem.scope.sought.iter().any(|sought| sought.declared.form == Form::Network) {
             progress("training the networks");
-            stage = network::with_networks(&stage)?;
+            stage = network::as_networks(&stage)?;
+            stage.settle()?;
         }
         stage.conclude(progress)
     }

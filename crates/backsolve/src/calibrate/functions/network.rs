@@ -16,7 +16,7 @@ const USUAL_WIDTHS: [usize; 3] = [20, 20, 20];
 /// The output layer's own fit removes what is left below this share of the curve's spread.
 const CLOSE_ENOUGH: f64 = 2e-3;
 
-pub fn with_networks(stage: &Stage) -> Result<Stage, Error> {
+pub fn as_networks(stage: &Stage) -> Result<Stage, Error> {
     let mut representations = stage.representations();
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(stage.problem.spec.options.seed);
     for (sought, representation) in
@@ -37,9 +37,7 @@ pub fn with_networks(stage: &Stage) -> Result<Stage, Error> {
         let candidates = if inputs == 1 { lattice([even(200)].into_iter()) } else { points };
         representation.shape.span = Span::Network(Features::new(&network, &weights, &candidates));
     }
-    let mut trained = stage.represented(representations)?;
-    trained.settle()?;
-    Ok(trained)
+    stage.represented(representations)
 }
 
 fn train(network: &Network, points: &[Vec<f64>], mut targets: Vec<f64>, random: &mut impl Rng) -> Vec<f64> {

@@ -21,10 +21,10 @@ const WIDENING: f64 = 10.0;
 
 /// The final problem, with its priors still open.
 pub struct Priors<'a> {
-    stage: &'a Stage,
-    blocks: Vec<Block>,
-    data: Triangle,
-    x: &'a [f64],
+    pub(super) stage: &'a Stage,
+    pub(super) blocks: Vec<Block>,
+    pub(super) data: Triangle,
+    pub(super) x: &'a [f64],
 }
 
 impl Stage {
@@ -105,7 +105,7 @@ impl Priors<'_> {
     }
 
     /// Replaces the entries of the coefficients by one for each function, and marks what trades off.
-    fn judge(&self, refined: &Refined, unknowns: &[Unknown], quoted: &Covariance, summary: &mut Summary) {
+    pub fn judge(&self, refined: &Refined, unknowns: &[Unknown], quoted: &Covariance, summary: &mut Summary) {
         let (scope, count) = (&self.stage.problem.scope, self.x.len());
         let wide = self.problem(None, WIDENING);
         let [usual, widened] = [&self.problem(None, 1.0), &wide].map(posterior);
@@ -143,10 +143,17 @@ impl Priors<'_> {
         }
     }
 
+    /// The range of each of a function's arguments in the final solve, or else as the stage noted it.
+    fn visited(&self, index: usize, refined: &Refined) -> Vec<[f64; 2]> {
+        let last =
+            refined.objective.latest().map(|_| refined.objective.visited(&self.stage.problem.scope.sought[index]));
+        last.unwrap_or_else(|| self.stage.visited[index].clone())
+    }
+
     fn describe(&self, index: usize, sought: &Sought, refined: &Refined, quoted: &Covariance, fit: &mut FunctionFit) {
         let choice = &self.stage.selections[index].choices[0].0;
         for ((argument, visited), length) in
-            fit.of.iter_mut().zip(refined.objective.visited(sought)).zip(choice.kernel.lengths())
+            fit.of.iter_mut().zip(self.visited(index, refined)).zip(choice.kernel.lengths())
         {
             argument.length *= length;
             argument.visited = if visited[0].is_nan() { argument.visited } else { visited };

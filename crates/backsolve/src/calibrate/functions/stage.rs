@@ -184,7 +184,7 @@ impl Stage {
     }
 
     /// Chooses each prior given the others, and returns how much any has changed.
-    fn reselect(
+    pub fn reselect(
         &mut self,
         data: &Triangle,
         blocks: &[Block],
@@ -222,7 +222,7 @@ impl Stage {
     }
 
     /// Notes what the choice of the next stage rests on.
-    fn assess(
+    pub fn assess(
         &mut self,
         objective: &Objective,
         minimum: &Minimum,

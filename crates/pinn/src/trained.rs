@@ -98,8 +98,13 @@ impl Trained {
 
     /// The least and the greatest value of a formula over a region.
     pub fn range(&self, ansatz: &mut Ansatz, formula: Id, region: Region, numbers: &[f64]) -> [f64; 2] {
-        let points = Lattice::even(&ansatz.system, region, 1000);
-        let values = self.values(ansatz, formula, &points, self.top(), numbers);
+        let coordinates = ansatz.system.coordinates.clone().into_iter().enumerate();
+        let faces = coordinates.flat_map(|(index, own)| own.range.map(|end| (Region::Face(index, end), 64)));
+        let mut values = Vec::new();
+        for (region, count) in faces.filter(|_| region == Region::Interior).chain([(region, 1000)]) {
+            let points = Lattice::even(&ansatz.system, region, count);
+            values.extend(self.values(ansatz, formula, &points, self.top(), numbers));
+        }
         [f64::min, f64::max].map(|pick| values.iter().copied().fold(f64::NAN, pick))
     }
 

@@ -113,7 +113,7 @@ impl Problem {
     /// Finds the unknowns by training a network. `reason` says why, where the user did not ask for one.
     pub(crate) fn solve_by_network(&self, reason: Option<String>, progress: Progress) -> Result<Solution, Error> {
         let started = std::time::Instant::now();
-        let mut smoothness = Smoothness::new(self);
+        let mut smoothness = Smoothness::new(self)?;
         let mut solution = fit(&mut smoothness, progress)?;
         for _ in 0..MOST_RESHAPINGS {
             let Some(improved) = smoothness.improved()? else { break };

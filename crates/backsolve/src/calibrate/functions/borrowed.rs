@@ -11,6 +11,7 @@ use estimate::linear::Linearised;
 use estimate::smoothness::Block;
 use faer::Mat;
 
+const MARGIN: f64 = 0.06;
 /// The factor by which the evidence may find unstated errors to differ from the weights.
 const NOISE_RANGE: [f64; 2] = [0.02, 1e3];
 
@@ -23,8 +24,13 @@ pub struct Smoothness {
 }
 
 impl Smoothness {
-    pub fn new(problem: &Problem) -> Smoothness {
-        Smoothness::of(Stage::new(problem.clone(), problem, &problem.guesses(), Vec::new()))
+    /// A law starts on a somewhat wider interval than the readings span, since the states pass those as a rule.
+    pub fn new(problem: &Problem) -> Result<Smoothness, Error> {
+        let mut stage = Stage::new(problem.clone(), problem, &problem.guesses(), Vec::new());
+        let wider = |&[low, high]: &[f64; 2]| [low - MARGIN * (high - low), high + MARGIN * (high - low)];
+        let sought = problem.scope.sought.iter();
+        stage.visited = sought.map(|own| own.representation.shape.intervals.iter().map(wider).collect()).collect();
+        Ok(Smoothness::of(stage.over_visited_states()?.unwrap_or(stage)))
     }
 
     fn of(stage: Stage) -> Smoothness {

@@ -194,6 +194,48 @@ def fed_batch(rng: Generator) -> Tables:
     return {"feed.csv": dict(zip(["run", "t", "feed"], feed.T, strict=True)), "samples.csv": samples}
 
 
+def poisson_field(rng: Generator) -> Tables:
+    """The chosen solution, for which the source was worked out."""
+    x = np.arange(1, 50) / 50
+    return {"readings.csv": {"x": x, "u": noisy(x * (1 - x), 1e-4, 6, rng)}}
+
+
+def poisson_law(rng: Generator) -> Tables:
+    """The same solution, under another source."""
+    return poisson_field(rng)
+
+
+def heat_flux(rng: Generator) -> Tables:
+    """The cosine series of an insulated slab, each mode of which filters the flux."""
+    conductivity, capacity, thickness = 16, 3.9e6, 0.02
+    depths, times = np.array([0.003, 0.01]), np.arange(1.0, 81)
+    waves = np.arange(400) * np.pi / thickness
+    decays = conductivity / capacity * waves**2
+
+    def rates(t: float, modes: Array) -> Array:
+        flux = 2e5 * np.exp(-(((t - 25) / 8) ** 2)) + 8e4 * np.exp(-(((t - 52) / 10) ** 2))
+        return np.where(waves > 0, 2, 1) * flux / (capacity * thickness) - decays * modes
+
+    modes = integrate.solve_ivp(
+        rates, (0, 80), np.zeros_like(waves), "BDF", times, jac=sparse.diags_array(-decays), rtol=1e-9, atol=1e-10
+    ).y
+    temperatures = 20 + np.cos(np.outer(depths, waves)) @ modes
+    x, t = pairs(depths, times)
+    return {"thermocouples.csv": {"x": x, "t": t, "T": noisy(temperatures.ravel(), 0.1, 2, rng)}}
+
+
+def soil_conductivity(rng: Generator) -> Tables:
+    """The flux of each run is constant, so its heads follow from one ODE, integrated from the water table."""
+
+    def slope(_: float, h: Array, upward: float) -> Array:
+        return -1 - upward * (1 + (-h / 25) ** 2.5) / 12
+
+    heights, rates = np.arange(10.0, 81, 10), [-9, -5, -1.5, 0.25, 0.45]
+    heads = [integrate.solve_ivp(slope, (0, 80), [0.0], t_eval=heights, args=(q,), rtol=1e-10).y[0] for q in rates]
+    upward, z = pairs(rates, heights)
+    return {"tensiometers.csv": {"q": upward, "z": z, "h": noisy(np.ravel(heads), 0.2, 1, rng)}}
+
+
 MAKERS = [
     poisson,
     unsaturated_flow,
@@ -204,6 +246,10 @@ MAKERS = [
     battery,
     layered_soil,
     fed_batch,
+    poisson_field,
+    poisson_law,
+    heat_flux,
+    soil_conductivity,
 ]
 
 

@@ -32,6 +32,10 @@ examples! {
     "battery": "open-circuit.csv" "voltage.csv";
     "layered-soil": "rain.csv" "tensiometers.csv";
     "fed-batch": "feed.csv" "samples.csv";
+    "poisson-field": "readings.csv";
+    "poisson-law": "readings.csv";
+    "heat-flux": "thermocouples.csv";
+    "soil-conductivity": "tensiometers.csv";
 }
 
 impl Example {

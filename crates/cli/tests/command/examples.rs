@@ -40,6 +40,57 @@ recovered! {
     fed_batch 0.05,
 }
 
+/// Solves an example, and compares its function with the truth between two ends. The rms error and the
+/// rms sd must both be under `precision` of the function's rms, and the band must hold most of it.
+fn recovers_function(
+    name: &str,
+    [function, argument]: [&str; 2],
+    ends: [f64; 2],
+    precision: f64,
+    truth: fn(f64) -> f64,
+) {
+    let folder = Folder::example(name);
+    let result = folder.solve(&[]);
+    assert_eq!(result["unknowns"][function]["determined"], true);
+    assert_eq!(result["fits"], true);
+    assert_eq!(result["warnings"], serde_json::json!([]));
+
+    let places: Vec<f64> = (0..=100).map(|k| ends[0] + (ends[1] - ends[0]) * f64::from(k) / 100.0).collect();
+    let points = places.iter().fold(format!("{argument}\n"), |text, place| text + &format!("{place}\n"));
+    let run = folder.predict(&points, &[]);
+    let (values, sds) = (run.column(function), run.column(&format!("{function}_sd")));
+    let errors: Vec<f64> = values.iter().zip(&places).map(|(value, &place)| value - truth(place)).collect();
+    let norm = |column: &[f64]| column.iter().map(|entry| entry * entry).sum::<f64>().sqrt();
+    let (error, sd) = (norm(&errors) / norm(&values), norm(&sds) / norm(&values));
+    assert!(error < precision && sd < precision, "relative error {error}, relative sd {sd}");
+    let covered = errors.iter().zip(&sds).filter(|&(error, sd)| error.abs() < 1.96 * sd).count();
+    assert!(covered >= 70, "the band holds {covered} of 101 points");
+}
+
+#[test]
+fn poisson_field() {
+    recovers_function("poisson-field", ["X", "x"], [0.0, 1.0], 0.003, |x| 1.0 / (1.0 + x * x));
+}
+
+#[test]
+fn poisson_law() {
+    recovers_function("poisson-law", ["X", "u"], [0.0, 0.25], 0.008, |u| 1.0 + 1.0 / (1.0 + 100.0 * u * u));
+}
+
+#[test]
+fn heat_flux() {
+    recovers_function("heat-flux", ["q", "t"], [0.0, 80.0], 0.015, |t| {
+        2e5 * (-((t - 25.0) / 8.0).powi(2)).exp() + 8e4 * (-((t - 52.0) / 10.0).powi(2)).exp()
+    });
+}
+
+#[test]
+fn soil_conductivity() {
+    recovers_function("soil-conductivity", ["K", "h"], [-105.0, 0.0], 0.02, |h| {
+        12.0 / (1.0 + (h.abs() / 25.0).powf(2.5))
+    });
+}
+
 #[test]
 fn the_pumping_test_agrees_with_a_fit_of_theis() {
     let folder = Folder::example("pumping-test");

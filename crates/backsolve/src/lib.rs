@@ -31,7 +31,10 @@ mod pinn;
 mod predict;
 mod problem;
 mod solution;
+#[cfg(test)]
+mod verification;
 
+pub use calibrate::Misfit;
 pub use error::{Diagnostic, Error, ErrorKind, Place};
 pub use predict::{Forecast, Prediction, simulate};
 pub use problem::{Problem, Source};

@@ -23,7 +23,7 @@ pub struct Serial {
     pub lag_one: f64,
     /// The covariance of `influence`ᵀ·errors.
     pub spread: Mat<f64>,
-    /// The degrees of freedom of that estimate.
+    /// The degrees of freedom of the residuals. The doubt about the correlation is in `spread` already.
     pub freedom: f64,
 }
 
@@ -75,11 +75,7 @@ pub fn assess(residuals: &[f64], influence: MatRef<f64>, series: &[Vec<usize>]) 
             candidate.add_sandwich(weight * variance, influence, series, &mut spread);
         }
     }
-    Some(Serial {
-        lag_one: lag_one.min(1.0),
-        spread,
-        freedom: (freedom * (1.0 - lag_one) / (1.0 + lag_one)).max(8.0_f64.min(freedom)),
-    })
+    Some(Serial { lag_one: lag_one.min(1.0), spread, freedom })
 }
 
 /// An orthonormal basis of the patterns in these rows that the fit can absorb.

@@ -53,12 +53,16 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Prior
         let sum: f64 = residuals.iter().map(|r| r * r).sum();
         let stated = !matches!(group.series.sigma, Sigma::Unstated);
         let excess = (stated && noise::chance_of_misfit(sum, freedom) < DOUBT).then(|| (sum / freedom.max(1.0)).sqrt());
-        let correlated = if is_numerical { None } else { serial::assess(residuals, own, &lines) };
         let is_plain =
             !stated && !is_numerical && !group.series.log && !group.series.censoring.iter().any(|&side| side != 0);
         let growing = is_plain
             .then(|| noise::growing_variances(residuals, &refined.values[group.rows.clone()], freedom))
             .flatten();
+        // Correlation is sought among residuals of equal size, or a few large ones would decide.
+        let size = |row: usize| growing.as_ref().map_or(1.0, |variances| variances[row].sqrt());
+        let even: Vec<f64> = (0..residuals.len()).map(|row| residuals[row] / size(row)).collect();
+        let scaled = Mat::from_fn(own.nrows(), rank, |row, k| own[(row, k)] * size(row));
+        let correlated = if is_numerical { None } else { serial::assess(&even, scaled.as_ref(), &lines) };
         findings.push(Finding {
             growing: growing.is_some(),
             correlation: correlated.as_ref().map(|serial| serial.lag_one),
@@ -67,20 +71,12 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Prior
         let (widened, freedom) = match (correlated, excess) {
             (Some(serial), _) => (serial.spread, serial.freedom),
             (_, Some(excess)) => (&plain * (excess * excess), freedom.max(1.0)),
-            _ => (plain.clone(), level.map_or(f64::INFINITY, |level| level.freedom)),
+            _ => (scaled.transpose() * &scaled, level.map_or(f64::INFINITY, |level| level.freedom)),
         };
-        let (widened, freedom) = match growing {
-            Some(variances) => {
-                let scaled = Mat::from_fn(own.nrows(), rank, |row, k| own[(row, k)] * variances[row]);
-                // Few readings carry the large errors, and the fit has absorbed part of those.
-                let effective = variances.iter().sum::<f64>().powi(2) / variances.iter().map(|v| v * v).sum::<f64>();
-                (
-                    widened - &plain + own.transpose() * scaled * (1.0 + rank as f64 / effective),
-                    freedom.min(2.0 * effective),
-                )
-            }
-            None => (widened, freedom),
-        };
+        // Few readings carry the large errors, so their level is less sure.
+        let effective =
+            |variances: Vec<f64>| variances.iter().sum::<f64>().powi(2) / variances.iter().map(|v| v * v).sum::<f64>();
+        let freedom = growing.map_or(freedom, |variances| freedom.min(4.0 * effective(variances)));
         for (j, sums) in sums.iter_mut().enumerate() {
             let along = faer::Col::from_fn(rank, |k| classical.factors[k][j]);
             let [before, after]: [f64; 2] = [&plain, &widened].map(|matrix| along.transpose() * (matrix * &along));

@@ -5,6 +5,7 @@ mod errors;
 mod estimates;
 mod evidence;
 mod functions;
+mod misfit;
 mod objective;
 pub(crate) mod readings;
 mod refine;
@@ -12,6 +13,7 @@ mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
 pub(crate) use functions::Smoothness;
+pub use misfit::Misfit;
 
 use crate::Progress;
 use crate::error::{Error, ErrorKind, Errors};

@@ -11,6 +11,9 @@ use faer::Mat;
 use pde::{Failure, Resolution};
 use std::sync::Arc;
 
+/// An adjoint run keeps this many numbers, 64 MB, before it falls back on checkpoints.
+const KEPT_NUMBERS: usize = 8 << 20;
+
 /// The latest evaluation. Copies of the objective share it.
 #[derive(Clone)]
 struct Latest {
@@ -71,6 +74,11 @@ impl<'a> Objective<'a> {
             readings,
             forward,
         }
+    }
+
+    /// The same objective on resolutions that are already adapted.
+    pub fn on(self, resolutions: Vec<Resolution>) -> Self {
+        Objective { resolutions, searching: false, adapted: true, ..self }
     }
 
     pub fn sigmas(&self) -> &[f64] {
@@ -164,9 +172,9 @@ impl<'a> Objective<'a> {
     }
 
     /// The sum of squares with its gradient: by the adjoint, or from the Jacobian where there is none.
-    fn sum_and_gradient(&mut self, x: &[f64], gradient: &mut [f64]) -> Option<f64> {
+    pub fn sum_and_gradient(&mut self, x: &[f64], gradient: &mut [f64]) -> Option<f64> {
         let mut sum = 0.0;
-        let pulled = self.forward.gradient(&self.resolutions, x, |values| {
+        let pulled = self.forward.gradient(&self.resolutions, x, KEPT_NUMBERS, |values| {
             let rows = self
                 .readings
                 .groups

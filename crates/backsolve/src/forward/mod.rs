@@ -11,9 +11,6 @@ use rayon::prelude::*;
 use reader::{Probed, Reader};
 use std::collections::HashMap;
 
-/// An adjoint run keeps this many numbers, 64 MB, before it falls back on checkpoints.
-const KEPT_NUMBERS: usize = 8 << 20;
-
 /// A formula, and the points at which it is wanted.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
@@ -157,11 +154,13 @@ impl Forward {
 
 impl Forward {
     /// The gradient of a function of the values, by the adjoint. `weigh` gets the values and returns
-    /// that function's derivative in each. `None` where the solver has no adjoint, or fails.
+    /// that function's derivative in each. The runs keep at most `budget` numbers.
+    /// `None` where the solver has no adjoint, or fails.
     pub fn gradient(
         &self,
         resolutions: &[Resolution],
         parameters: &[f64],
+        budget: usize,
         weigh: impl FnOnce(&[f64]) -> Vec<f64>,
     ) -> Option<Vec<f64>> {
         let runs: Vec<Run> = self
@@ -169,7 +168,7 @@ impl Forward {
             .iter()
             .map(|own| Run { parameters, inputs: &own.inputs, probes: &own.probes, derivatives: false })
             .collect();
-        let budget = KEPT_NUMBERS / runs.len().max(1);
+        let budget = budget / runs.len().max(1);
         let record = |(run, resolution)| self.model.as_ref()?.record(resolution, run, budget)?.ok();
         let tapes: Vec<pde::Tape> = runs.iter().zip(resolutions).map(record).collect::<Option<_>>()?;
         let probed: Vec<Probed> = tapes.iter().map(|tape| [&tape.values[..], &[]]).collect();

@@ -1,0 +1,53 @@
+//! A problem's sum of squares as a plain function, for other optimisers and for checks of its gradient.
+
+use super::objective::Objective;
+use super::readings::Readings;
+use crate::error::Error;
+use crate::forward::Forward;
+use crate::problem::Problem;
+use estimate::local::Residuals;
+use pde::Resolution;
+
+/// The weighted sum of squared residuals, on a mesh and steps that were adapted at the guess. An
+/// unstated error counts as a twentieth of its readings' spread, and functions have no prior.
+pub struct Misfit<'a> {
+    readings: Readings<'a>,
+    forward: Forward,
+    resolutions: Vec<Resolution>,
+}
+
+impl Problem {
+    /// The misfit, with the model solved to this relative tolerance at the guess.
+    pub fn misfit(&self, tolerance: f64) -> Result<Misfit<'_>, Error> {
+        let readings = Readings::new(self);
+        let forward = self.fitted_forward(&readings)?;
+        let mut resolutions = forward.resolutions(tolerance.clamp(1e-10, 1e-2));
+        forward
+            .evaluate(&mut resolutions, true, &self.guesses(), false)
+            .map_err(|failure| self.explain_failure(&failure, "at the guess"))?;
+        Ok(Misfit { readings, forward, resolutions })
+    }
+}
+
+impl Misfit<'_> {
+    /// The name and the guess of each argument: the unknown numbers, and the coefficients of functions.
+    pub fn arguments(&self) -> Vec<(&str, f64)> {
+        self.readings.problem.scope.parameters.iter().map(|own| (&own.name[..], own.guess)).collect()
+    }
+
+    fn objective(&self, x: &[f64]) -> Option<Objective<'_>> {
+        let fits = x.len() == self.readings.problem.scope.parameters.len();
+        fits.then(|| Objective::new(&self.readings, &self.forward, 0.0).on(self.resolutions.clone()))
+    }
+
+    /// The value; `None` where the model fails, or `x` has the wrong length.
+    pub fn value(&self, x: &[f64]) -> Option<f64> {
+        Some(self.objective(x)?.evaluate(x, false)?.sum_of_squares())
+    }
+
+    /// The value with its exact gradient, by the adjoint where the model has one.
+    pub fn value_and_gradient(&self, x: &[f64]) -> Option<(f64, Vec<f64>)> {
+        let mut gradient = vec![0.0; x.len()];
+        Some((self.objective(x)?.sum_and_gradient(x, &mut gradient)?, gradient))
+    }
+}

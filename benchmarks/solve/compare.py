@@ -73,7 +73,8 @@ def numbers(program: str, reference: Path) -> None:
 def functions(program: str, reference: Path) -> None:
     for job, name in (("function", "poisson-field"), ("functional", "poisson-law")):
         rows = [row for row in run_peer(reference, "tutorial_jax.py", job) if "NN" in row.get("model", "")]
-        best = 1e3 * min(row["0.0001"] for row in rows if row.get("0.0001"))
+        medians = [row["0.0001"]["median_cpu_wall_iters"] for row in rows if "0.0001" in row]
+        best = 1e3 * min(median[0] for median in medians if median)
         case, peer = reference / "cases/functions" / name, "the best network in JAX, to an error of 1e-4"
         show(f"{name}, network", time_backsolve(program, case, "unknown.X.form=network"), peer, best)
         show(f"{name}, defaults", time_backsolve(program, case), peer, best)

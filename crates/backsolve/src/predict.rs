@@ -122,7 +122,7 @@ impl Problem {
                     "A finer discretisation still moves some values by {:.1e} of their spread, as it does at a shock or a corner.",
                     excess * ACCURACY
                 );
-                return Ok((predicted, (excess > 100.0).then_some(warning)));
+                return Ok((predicted, (excess > 25.0).then_some(warning)));
             }
             if excess > 0.5 * std::mem::replace(&mut last_excess, excess) {
                 resolutions.iter_mut().for_each(pde::Resolution::halve);

@@ -175,7 +175,7 @@ impl<'a> Newton<'a> {
     /// The damping is Deuflhard's test of natural
     /// monotonicity, which no scaling of the equations can upset.
     pub fn settle(&mut self, point: &mut Point, sizes: &mut Sizes, tolerance: Option<f64>) -> Result<(), Failure> {
-        let (mut direction, mut trial) = (Vec::new(), Vec::new());
+        let (mut direction, mut trial, mut first) = (Vec::new(), Vec::new(), Vec::new());
         let mut length: f64 = 1.0;
         let (settled, iterations, shortest) =
             tolerance.map_or((SETTLED, MOST_DAMPED_ITERATIONS, 1e-12), |tolerance| (0.1 * tolerance, 25, 1e-3));
@@ -186,9 +186,14 @@ impl<'a> Newton<'a> {
                 return Err(self.failure(Failure::Singular));
             }
             let size = sizes.largest(&self.update, &point.unknowns);
-            if self.is_linear() || size < settled {
+            // A solution that is zero has no size of its own, and is measured against the start.
+            let vanishes = !first.is_empty() && sizes.largest(&self.update, &first) < 1e-30;
+            if self.is_linear() || size < settled || vanishes {
                 self.finish(point);
                 return Ok(());
+            }
+            if first.is_empty() {
+                first.clone_from(&point.unknowns);
             }
             direction.clone_from(&self.update);
             self.find_noise(sizes);

@@ -89,7 +89,7 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Prior
     let left = (objective.readings.rows as f64 - rank as f64).max(1.0);
     let reach = |j: usize| {
         let freedom = sums[j][0].powi(2) / sums[j][1];
-        (unknowable[j] <= 1e-3 * sums[j][0])
+        (unknowable[j] <= 1e-3 * sums[j][0].max(0.0))
             .then(|| noise::coverage_factor(if freedom.is_finite() { freedom.min(left) } else { f64::INFINITY }))
     };
     if let Some(priors) = priors {

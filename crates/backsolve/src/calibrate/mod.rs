@@ -109,7 +109,7 @@ impl Problem {
     }
 
     pub(crate) fn unknowns(&self) -> Vec<Unknown> {
-        let is_constant = |function: usize| self.scope.sought[function].representation.scale.is_none();
+        let is_constant = |function: usize| self.scope.sought[function].representation.link.is_none();
         self.scope
             .parameters
             .iter()

@@ -100,6 +100,15 @@ pub fn implied_sigmas(
             Scatter { sum, freedom: (freedoms[k] - silent).max(0.0), scale: groups[k].scale }
         };
         let found = noise::levels(&unstated.iter().map(scatter).collect::<Vec<_>>());
+        // With exact readings the functions can absorb every residual, and the least errors stand.
+        let least = |&k: &usize| {
+            Some(Level {
+                sigma: objective.least_sigmas.as_ref()?[groups[k].rows.start],
+                freedom: f64::INFINITY,
+                pooled: false,
+            })
+        };
+        let found = found.or_else(|| unstated.iter().map(least).collect());
         for (&k, level) in unstated.iter().zip(found.into_iter().flatten()) {
             let least = objective.least_sigmas.as_ref().map_or(0.0, |least| least[groups[k].rows.start]);
             let level = Level { sigma: level.sigma.max(least), ..level };

@@ -194,7 +194,7 @@ fn derived(
             let linear = side * reach * sd;
             Some(
                 exact
-                    .filter(|exact| is_allowed && (0.3..10.0).contains(&((exact - value) / linear)))
+                    .filter(|exact| is_allowed && (0.01..100.0).contains(&((exact - value) / linear)))
                     .unwrap_or(value + linear),
             )
         };
@@ -413,7 +413,7 @@ fn judge_discretisation(refined: &Refined, summary: &mut Summary) {
         share_of_allowed: refined.excess,
     });
     if refined.excess > 1.0 {
-        summary.warnings.push(format!("A finer discretisation still moves an estimate by {:.1} times what is aimed at (2% of its sd, or 1e-4 of its value). The error bars include that.", refined.excess));
+        summary.warnings.push(format!("A finer discretisation still moves an estimate by {:.1} times what is aimed at (2% of its sd, or 1e-4 of its value). The error bars are widened for that, but at a shock they can still be too narrow.", refined.excess));
     }
     if refined
         .objective

@@ -1,13 +1,13 @@
 //! Unknown functions: how each is represented for one fit, and the formula that this gives it.
 //!
-//! A function is link(level + unit·(Σ coefficient·basis + Σ height·step)). The link keeps it within
-//! its range: an exponential for one bound, and a logistic curve for two.
+//! A function is link(Σ coefficient·basis + Σ height·step), and the link keeps it within its range.
 
 use super::Problem;
+use super::link::Link;
 use super::scope::{Parameter, Scope};
 use super::spec::{Form, Name, Prior, Unknown};
 use approx::shape::{Basis, Family, Shape, Span};
-use formula::{Axis, Binary, Break, Call, Function, Id, Node, Symbol, Unary};
+use formula::{Axis, Binary, Break, Call, Function, Id, Node, Symbol};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,8 +20,10 @@ const HEIGHT_SD: f64 = 2.0;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Representation {
     pub shape: Shape,
-    /// The level and the unit. Without them the one coefficient is the function's constant value.
-    pub scale: Option<[f64; 2]>,
+    /// Without a link, the one coefficient is the function's constant value…
+    pub link: Option<Link>,
+    /// …or the factor on its argument.
+    pub is_proportional: bool,
     /// The first guess at the position of each step.
     pub edges: Vec<f64>,
 }
@@ -72,12 +74,16 @@ impl Function for Combination {
 impl Representation {
     pub fn constant(arguments: usize) -> Representation {
         let span = Span::Tensor(vec![Basis::new(Family::Chebyshev, 1); arguments]);
-        Representation { shape: Shape { intervals: vec![[0.0, 1.0]; arguments], span }, scale: None, edges: Vec::new() }
+        Representation {
+            shape: Shape { intervals: vec![[0.0, 1.0]; arguments], span },
+            link: None,
+            is_proportional: false,
+            edges: Vec::new(),
+        }
     }
 
-    /// The first representation of a function that is about `value`, and whose values matter in
-    /// units of `size`. A network starts as a spline.
-    pub fn first(declared: &Unknown, intervals: Vec<[f64; 2]>, value: f64, size: f64) -> Representation {
+    /// The first representation of a function. A network starts as a spline.
+    pub fn first(declared: &Unknown, intervals: Vec<[f64; 2]>, link: Link) -> Representation {
         let count = intervals.len();
         let family = match declared.form {
             Form::Linear | Form::Nodal => Family::Linear,
@@ -100,20 +106,7 @@ impl Representation {
             declared.size.get(axis).or(declared.size.last()).copied().filter(|_| declared.form != Form::Network)
         };
         let span = Span::Tensor((0..count).map(|axis| Basis::new(family, stated(axis).unwrap_or(usual))).collect());
-        let [low, high] = declared.range;
-        // A value on its bound would lie at infinity under the link.
-        let room = 1e-2 * size.min(high - low);
-        let scale = match (low.is_finite(), high.is_finite()) {
-            (true, true) => [
-                ((value - low).max(room * f64::from(value <= low))
-                    / (high - value).max(room * f64::from(value >= high)))
-                .ln(),
-                1.0,
-            ],
-            (false, false) => [value, size.max(value.abs())],
-            _ => [Some((value - low).min(high - value)).filter(|&gap| gap > 0.0).unwrap_or(room).ln(), 1.0],
-        };
-        Representation { shape: Shape { intervals, span }, scale: Some(scale), edges: Vec::new() }
+        Representation { shape: Shape { intervals, span }, link: Some(link), is_proportional: false, edges: Vec::new() }
     }
 }
 
@@ -127,15 +120,9 @@ impl Sought {
         self.coefficients.start..self.coefficients.end + 2 * self.representation.edges.len()
     }
 
-    /// The derivative of the function's value in what its coefficients add up to.
-    pub fn link_slope(&self, value: f64) -> f64 {
-        let [low, high] = self.declared.range;
-        let unit = self.representation.scale.map_or(1.0, |scale| scale[1]);
-        match (low.is_finite(), high.is_finite()) {
-            (true, true) => (value - low) * (high - value) / (high - low),
-            (false, false) => unit,
-            _ => (value - low).min(high - value),
-        }
+    /// The link; a constant counts as its own sum.
+    pub fn link(&self) -> Link {
+        self.representation.link.unwrap_or(Link::new([f64::NEG_INFINITY, f64::INFINITY], false, 0.0, 1.0))
     }
 }
 
@@ -159,10 +146,15 @@ impl Scope {
             }
         };
         for _ in coefficients.clone() {
-            self.parameter(if representation.scale.is_some() {
+            self.parameter(if representation.link.is_some() {
                 part(0.0, [-bound, bound], None)
             } else {
-                part(declared.guess, declared.range, None)
+                let guess = if representation.is_proportional && declared.guess == 0.0 {
+                    1.0_f64.min(declared.range[1])
+                } else {
+                    declared.guess
+                };
+                part(guess, declared.range, None)
             });
         }
         for &position in &representation.edges {
@@ -195,11 +187,12 @@ impl Scope {
 
     /// An unknown function at these arguments.
     pub fn call_function(&mut self, index: usize, arguments: Vec<Id>) -> Id {
-        let (Sought { declared, representation, function, coefficients }, graph) =
-            (&self.sought[index], &mut self.graph);
+        let (Sought { representation, function, coefficients, .. }, graph) = (&self.sought[index], &mut self.graph);
         let along = arguments[0];
         let mut sum = graph.call(Call { function: *function, orders: vec![0; arguments.len()], arguments });
-        let Some([level, unit]) = representation.scale else { return sum };
+        let Some(link) = representation.link else {
+            return if representation.is_proportional { graph.multiply(sum, along) } else { sum };
+        };
         for edge in 0..representation.edges.len() {
             let [position, height] = [0, 1].map(|k| graph.symbol(Symbol::Parameter(coefficients.end + 2 * edge + k)));
             let (past, half) = (graph.binary(Binary::Less, position, along), graph.scale(0.5, height));
@@ -207,22 +200,7 @@ impl Scope {
             let step = graph.select(past, half, lower);
             sum = graph.add(sum, step);
         }
-        let (level, scaled) = (graph.constant(level), graph.scale(unit, sum));
-        let free = graph.add(level, scaled);
-        let [low, high] = declared.range;
-        let (origin, factor, curve) = match (low.is_finite(), high.is_finite()) {
-            (false, false) => return free,
-            (true, false) => (low, 1.0, graph.unary(Unary::Exp, free)),
-            (false, true) => (high, -1.0, graph.unary(Unary::Exp, free)),
-            (true, true) => {
-                let negated = graph.negate(free);
-                let decay = graph.unary(Unary::Exp, negated);
-                let denominator = graph.add(Id::ONE, decay);
-                (low, high - low, graph.divide(Id::ONE, denominator))
-            }
-        };
-        let (origin, rise) = (graph.constant(origin), graph.scale(factor, curve));
-        graph.add(origin, rise)
+        link.apply(graph, sum)
     }
 }
 
@@ -259,8 +237,7 @@ impl Problem {
             Representation::first(
                 declared,
                 (0..declared.of.len()).map(|argument| interval(sought, argument)).collect(),
-                guess,
-                if guess == 0.0 { 1.0 } else { guess.abs() },
+                Link::new(declared.range, false, guess, if guess == 0.0 { 1.0 } else { guess.abs() }),
             )
         };
         self.scope.sought.iter().map(first).collect()

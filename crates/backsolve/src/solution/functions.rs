@@ -81,7 +81,7 @@ impl Solution {
                 },
             );
             let correlation = Kernel::correlation(fit.smoothness.unwrap_or(f64::INFINITY), beyond.sum::<f64>().sqrt());
-            *sd = sd.hypot(sought.link_slope(*value) * fit.amplitude * (2.0 - 2.0 * correlation).sqrt());
+            *sd = sd.hypot(sought.link().slope(*value) * fit.amplitude * (2.0 - 2.0 * correlation).sqrt());
         }
     }
 
@@ -123,15 +123,10 @@ impl Solution {
 impl Sampled<'_> {
     /// The 95% band, which follows the link and so stays within the range.
     fn band(&self, side: f64) -> Vec<f64> {
-        let [low, high] = self.sought.declared.range;
+        let link = self.sought.link();
         let edge = |(&value, &sd): (&f64, &f64)| {
-            let shift = side * 1.96 * sd / self.sought.link_slope(value);
-            match (low.is_finite(), high.is_finite()) {
-                (true, true) => low + (high - low) / (1.0 + (high - value) / (value - low) * (-shift).exp()),
-                (true, false) => low + (value - low) * shift.exp(),
-                (false, true) => high - (high - value) * (-shift).exp(),
-                (false, false) => value + side * 1.96 * sd,
-            }
+            let ends = [-1.96, 1.96].map(|reach| link.value(link.sum_for(value) + reach * sd / link.slope(value)));
+            ends[usize::from((side > 0.0) == (ends[1] > ends[0]))]
         };
         self.predicted.values.iter().zip(&self.predicted.sds).map(edge).collect()
     }
@@ -162,9 +157,15 @@ impl Sampled<'_> {
         let (values, low, high) = (&self.predicted.values, self.band(-1.0), self.band(1.0));
         let [least, most] =
             [f64::min, f64::max].map(|pick| low.iter().chain(&high).chain(values).copied().fold(f64::NAN, pick));
-        plot = if least > 0.0 && most > 200.0 * least { plot.log_y() } else { plot };
-        if along.visited[0] > self.columns[last][0] || along.visited[1] < self.columns[last][length - 1] {
-            plot = plot.span(along.visited[0], along.visited[1], "visited by the data");
+        plot = if least > 0.0 && most > 30.0 * least && self.sought.link().curve == crate::problem::Curve::Exponential {
+            plot.log_y()
+        } else {
+            plot
+        };
+        for [from, to] in
+            [[self.columns[last][0], along.visited[0]], [along.visited[1], self.columns[last][length - 1]]]
+        {
+            plot = if from < to { plot.span(from, to, "not visited") } else { plot };
         }
         for (series, line) in (0..lines).step_by((lines / 4).max(1)).enumerate() {
             let rows = line * length..(line + 1) * length;

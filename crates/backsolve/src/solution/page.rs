@@ -57,7 +57,7 @@ impl Solution {
         }
         let statistics = &summary.statistics;
         page.paragraph(&format!(
-            "AIC {:.1}, BIC {:.1}, from {} readings. The search made {} starts.",
+            "AIC {:.1}, BIC {:.1}, from {} readings. Starts made: {}.",
             statistics.aic, statistics.bic, statistics.readings, summary.starts
         ));
         if (2..=12).contains(&summary.correlations.len()) {

@@ -1,6 +1,6 @@
 //! Fits a problem with unknown functions.
 //!
-//! The functions are first taken as constants, which makes the usual search possible. From there the
+//! The functions are first taken as constants or lines, which makes the usual search possible. From there the
 //! fit is repeated on better representations: over the states that the solution really visits, with
 //! more coefficients while the evidence asks for them, and with steps where it prefers those.
 
@@ -9,22 +9,18 @@ mod edges;
 mod network;
 mod outcome;
 mod stage;
+mod start;
 
 pub(crate) use borrowed::Smoothness;
 pub(super) use outcome::Priors;
 
-use super::objective::Objective;
-use super::readings::Readings;
-use super::{SEARCH_TOLERANCES, refine};
 use crate::Progress;
 use crate::error::Error;
-use crate::forward::Forward;
-use crate::problem::{Form, Problem, Representation, widened};
+use crate::problem::{Curve, Form, Problem, widened};
 use crate::solution::Solution;
 use approx::shape::{Basis, Span};
-use estimate::local::Residuals;
-use estimate::search::{Plan, search};
 use stage::Stage;
+use start::Start;
 
 /// A richer representation must raise the logarithm of the evidence by this much.
 const WORTHWHILE: f64 = 3.0;
@@ -35,23 +31,20 @@ const MOST_RESHAPINGS: usize = 8;
 impl Problem {
     pub(super) fn solve_for_functions(&self, progress: Progress) -> Result<Solution, Error> {
         progress("fitting constants");
-        let mut stage = self.fit_constants()?;
-        for _ in 0..MOST_RESHAPINGS {
-            progress("fitting the functions");
-            stage.settle()?;
-            match stage.over_visited_states()? {
-                Some(moved) => stage = moved,
-                None => break,
-            }
+        let start = Start::best(self)?;
+        let mut outcome = start.stage(false).and_then(|stage| stage.develop(progress));
+        // A logarithm that has to swing far may belong to a function that reaches its bound.
+        let swings = |stage: &Stage| {
+            stage.selections.iter().any(|selection| selection.choices[0].0.amplitude > 1.5) || stage.has_tall_edge()
+        };
+        let is_one_sided = self.scope.sought.iter().any(|sought| sought.link().curve == Curve::Exponential);
+        if is_one_sided && outcome.as_ref().map_or(true, swings) {
+            let soft = start.stage(true).and_then(|stage| stage.develop(progress)).ok();
+            outcome = soft
+                .filter(|soft| outcome.as_ref().map_or(true, |first| soft.evidence > first.evidence))
+                .map_or(outcome, Ok);
         }
-        progress("choosing the size of the functions");
-        for index in 0..stage.problem.scope.sought.len() {
-            stage = edges::add_edges(stage, index);
-            while let Some(larger) = stage.enlarged(index).and_then(|larger| larger.if_better_than(&stage, WORTHWHILE))
-            {
-                stage = edges::add_edges(larger, index);
-            }
-        }
+        let mut stage = outcome?;
         if stage.problem.scope.sought.iter().any(|sought| sought.declared.form == Form::Network) {
             progress("training the networks");
             stage = network::as_networks(&stage)?;
@@ -59,52 +52,40 @@ impl Problem {
         }
         stage.conclude(progress)
     }
-
-    /// The stage that starts from the best constants.
-    fn fit_constants(&self) -> Result<Stage, Error> {
-        let constants = self.represented(
-            self.scope.sought.iter().map(|sought| Representation::constant(sought.declared.of.len())).collect(),
-        )?;
-        let readings = Readings::new(&constants);
-        let forward: Forward = constants.fitted_forward(&readings)?;
-        let mut objective = Objective::new(&readings, &forward, SEARCH_TOLERANCES[usize::from(!forward.has_fields())]);
-        constants.try_guess(&mut objective)?;
-        let (unknowns, guesses) = (constants.unknowns(), constants.guesses());
-        let lengths =
-            objective.evaluate(&guesses, true).map(|linearised| linearised.triangle().lengths()).unwrap_or_default();
-        // Constants are not meant to fit well, so the search has no reason to go on until they do.
-        let plan = constants.search_plan(&objective, SEARCH_TOLERANCES[0]);
-        let plan = Plan { starts: plan.starts.or(Some(2 * unknowns.len())), ..plan };
-        let found = search(&objective, &unknowns, plan, &|_| {}).found.into_iter().next();
-        let mut x = guesses.clone();
-        if let Some(found) = &found {
-            let sds = refine::covariance(&found.model, &unknowns, &found.minimum).sds();
-            let scatter = (found.minimum.sum / readings.rows as f64).sqrt();
-            // A constant that the data barely feel has wandered, and is a worse start than the guess.
-            let felt = |j: usize| {
-                unknowns[j].range.iter().all(|&end| end != found.minimum.x[j])
-                    && sds[j].is_none_or(|sd| sd * scatter < 3.0 * found.minimum.x[j].abs().max(guesses[j].abs()))
-            };
-            if (0..x.len()).all(felt) {
-                x.clone_from(&found.minimum.x);
-            }
-        }
-        objective.evaluate(&x, true);
-        let first = |sought: &crate::problem::Sought| {
-            let visited = objective.visited(sought);
-            let interval = |argument: usize| {
-                constants.coordinate_range(sought, argument).map_or_else(|| widened(visited[argument]), |range| range.1)
-            };
-            let j = sought.coefficients.start;
-            let size = Some(objective.signal() / lengths[j]).filter(|size| size.is_finite()).unwrap_or(1.0);
-            Representation::first(&sought.declared, (0..visited.len()).map(interval).collect(), x[j], size)
-        };
-        let problem = self.represented(constants.scope.sought.iter().map(first).collect())?;
-        Ok(Stage::new(problem, &constants, &x, objective.sigmas().to_vec()))
-    }
 }
 
 impl Stage {
+    /// Fits, and improves the representations while that pays.
+    fn develop(mut self, progress: Progress) -> Result<Stage, Error> {
+        progress("fitting the functions");
+        for reshapings in 0.. {
+            self.settle()?;
+            match self.over_visited_states()?.filter(|_| reshapings < MOST_RESHAPINGS) {
+                Some(moved) => self = moved,
+                None => break,
+            }
+        }
+        progress("choosing the size of the functions");
+        for index in 0..self.problem.scope.sought.len() {
+            self = edges::add_edges(self, index);
+            while let Some(larger) = self.enlarged(index) {
+                // A basis that the data all but fill hides its own error, and so narrows the band.
+                let is_full = self.resolved[index] > 0.7 * self.problem.scope.sought[index].coefficients.len() as f64;
+                let Some(larger) = larger.if_better_than(&self, if is_full { -WORTHWHILE } else { WORTHWHILE }) else {
+                    break;
+                };
+                self = edges::add_edges(larger, index);
+            }
+        }
+        Ok(self)
+    }
+
+    fn has_tall_edge(&self) -> bool {
+        let heights =
+            |sought: &crate::problem::Sought| (sought.coefficients.end + 1..sought.parameters().end).step_by(2);
+        self.problem.scope.sought.iter().flat_map(heights).any(|j| self.x[j].abs() > 2.5)
+    }
+
     /// The stage on the intervals that the solution now visits, if they differ from its own.
     fn over_visited_states(&self) -> Result<Option<Stage>, Error> {
         let mut representations = self.representations();

@@ -156,7 +156,15 @@ impl Priors<'_> {
             fit.of.iter_mut().zip(self.visited(index, refined)).zip(choice.kernel.lengths())
         {
             argument.length *= length;
-            argument.visited = if visited[0].is_nan() { argument.visited } else { visited };
+            argument.visited = {
+                // End nodes stand a hair inside the domain.
+                let [low, high] = argument.visited;
+                [0, 1].map(|end| {
+                    Some(visited[end])
+                        .filter(|own| (own - argument.visited[end]).abs() > 1e-9 * (high - low))
+                        .unwrap_or(argument.visited[end])
+                })
+            };
         }
         let edge = |j: usize| Edge { position: self.x[j], sd: quoted.entry(j, j).sqrt() };
         fit.edges = (sought.coefficients.end..sought.parameters().end).step_by(2).map(edge).collect();

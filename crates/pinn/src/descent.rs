@@ -163,6 +163,11 @@ impl<'a> Descent<'a> {
         if self.freedom.numbers { self.task.priors.rows(&self.point.numbers) } else { Linearised::default() }
     }
 
+    fn priors_at(&mut self, z: &[f64]) -> Linearised {
+        self.move_to(z);
+        self.priors()
+    }
+
     /// The entries of a gradient in all weights and numbers that belong to z.
     fn gather(&self, all: &[f64]) -> Vec<f64> {
         all.iter().zip(&self.slots).filter(|pair| pair.1.is_some()).map(|pair| *pair.0).collect()
@@ -236,32 +241,33 @@ impl<'a> Descent<'a> {
         summary
     }
 
-    /// The sum of squares and its gradient in z over the `chosen` batches, times `factor`, plus the priors'.
+    /// The sum of squares and its gradient in z. Each batch counts by its share, so that some can stand for all.
     fn value<T: Real>(
         &mut self,
-        (z, gradient): (&[f64], &mut [f64]),
+        z: &[f64],
+        gradient: &mut [f64],
         workspace: &mut Workspace<T>,
-        chosen: impl Fn(usize) -> bool + Sync,
-        factor: f64,
+        shares: &[f64],
     ) -> Option<f64> {
         self.move_to(z);
-        self.work += 6.0 * self.pass / factor;
+        self.work += 6.0 * self.pass * shares.iter().filter(|&&share| share > 0.0).count() as f64 / shares.len() as f64;
         let weights: Vec<T> = self.point.weights.iter().map(|&weight| T::of(weight)).collect();
         let At { ansatz, numbers, units, lowest, .. } = self.at();
         let at = At { ansatz, weights: &weights, numbers, units, lowest };
-        let (sum, mut all) = self.loss.pull(&at, workspace, chosen, |_, _, residual| 2.0 * factor * residual);
+        let (sum, mut all) = self.loss.pull(&at, workspace, |batch| shares[batch], |_, _, residual| 2.0 * residual);
         let priors = self.priors();
         for (residual, row) in priors.residuals.iter().zip(priors.jacobian.chunks_exact(units.len().max(1))) {
             (0..row.len()).for_each(|j| all[weights.len() + j] += 2.0 * residual * row[j] * units[j]);
         }
         gradient.copy_from_slice(&self.gather(&all));
-        Some(factor * sum + priors.sum_of_squares()).filter(|sum| (sum + gradient.iter().sum::<f64>()).is_finite())
+        Some(sum + priors.sum_of_squares()).filter(|sum| (sum + gradient.iter().sum::<f64>()).is_finite())
     }
 
     /// Runs L-BFGS for up to so many evaluations, and returns how many it took.
     pub fn lbfgs(&mut self, evaluations: usize) -> usize {
         let (mut z, mut workspace) = (self.variables(), self.loss.workspace::<f64>());
-        let mut objective = |z: &[f64], gradient: &mut [f64]| self.value((z, gradient), &mut workspace, |_| true, 1.0);
+        let shares = vec![1.0; self.loss.batches().len()];
+        let mut objective = |z: &[f64], gradient: &mut [f64]| self.value(z, gradient, &mut workspace, &shares);
         let settings =
             lbfgs::Settings { evaluations, first_step: 0.01, memory: 50, patience: 100, ..Default::default() };
         let summary = lbfgs::minimise(&mut objective, &mut z, &settings);
@@ -287,13 +293,13 @@ impl<'a> Descent<'a> {
         let stride = (batches.len() / MINIBATCH).max(1);
         let is_long: Vec<bool> = batches.iter().map(|own| self.loss.terms[own.0].batches.len() >= stride).collect();
         let mut objective = |z: &[f64], gradient: &mut [f64]| {
-            let (phase, mut rest) = (random.random_range(0..stride), vec![0.0; gradient.len()]);
-            let thinned = |index: usize| is_long[index] && index % stride == phase;
-            let long = self.value((z, gradient), &mut workspace, thinned, stride as f64)?;
-            let short = self.short_terms(&is_long, &mut workspace, &mut rest);
+            let phase = random.random_range(0..stride);
+            let share =
+                |index: usize| if is_long[index] { stride as f64 * f64::from(index % stride == phase) } else { 1.0 };
+            let sum = self.value(z, gradient, &mut workspace, &(0..is_long.len()).map(share).collect::<Vec<_>>())?;
             // Adam keeps its moments in single precision, so the loss is brought near 1.
-            gradient.iter_mut().zip(&rest).for_each(|(entry, rest)| *entry = (*entry + rest) / before);
-            Some((long + short) / before)
+            gradient.iter_mut().for_each(|entry| *entry /= before);
+            Some(sum / before)
         };
         let mut z = start.clone();
         let finished = adam::minimise(&mut objective, &mut z, &adam::Settings { steps, rate, matrices }).is_some();
@@ -301,15 +307,6 @@ impl<'a> Descent<'a> {
         if !(finished && sum_of_squares(&self.evaluate()) + self.priors().sum_of_squares() < before) {
             self.move_to(&start);
         }
-    }
-
-    fn short_terms(&self, is_long: &[bool], workspace: &mut Workspace<f32>, gradient: &mut [f64]) -> f64 {
-        let weights: Vec<f32> = self.point.weights.iter().map(|&weight| weight as f32).collect();
-        let At { ansatz, numbers, units, lowest, .. } = self.at();
-        let at = At { ansatz, weights: &weights, numbers, units, lowest };
-        let (sum, all) = self.loss.pull(&at, workspace, |index| !is_long[index], |_, _, residual| 2.0 * residual);
-        gradient.copy_from_slice(&self.gather(&all));
-        sum
     }
 }
 
@@ -362,7 +359,7 @@ impl LeastSquares for Descent<'_> {
         self.work += 6.0 * self.pass;
         let at = At { units: &self.units, lowest: self.freedom.lowest, ..self.point.at(self.ansatz) };
         let change = |batch: usize, k: usize, residual: f64| (probed[batch][k] - residual) / PROBE;
-        let pulled = self.loss.pull(&at, &mut self.workspace, |_| true, change).1;
+        let pulled = self.loss.pull(&at, &mut self.workspace, |_| 1.0, change).1;
         let mut pulled = self.gather(&pulled);
         for (k, row) in priors.jacobian.chunks_exact(self.units.len().max(1)).enumerate() {
             let change = (probed_priors.residuals[k] - priors.residuals[k]) / PROBE;
@@ -373,12 +370,5 @@ impl LeastSquares for Descent<'_> {
         let is_mild = dot(&bend, &bend) <= MOST_BEND * MOST_BEND * dot(step, step);
         step.iter_mut().zip(bend).for_each(|(step, bend)| *step += bend);
         is_mild
-    }
-}
-
-impl Descent<'_> {
-    fn priors_at(&mut self, z: &[f64]) -> Linearised {
-        self.move_to(z);
-        self.priors()
     }
 }

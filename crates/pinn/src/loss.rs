@@ -62,7 +62,7 @@ impl Loss<'_> {
         workspace: &mut Workspace<T>,
     ) -> (f64, Vec<f64>) {
         let at = At { ansatz, weights, numbers, units: &vec![1.0; numbers.len()], lowest: 0 };
-        self.pull(&at, workspace, |_| true, |_, _, residual| 2.0 * residual)
+        self.pull(&at, workspace, |_| 1.0, |_, _, residual| 2.0 * residual)
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -100,17 +100,17 @@ impl Loss<'_> {
         sorted
     }
 
-    /// The sum of squares and Jᵀc over the `chosen` batches, where `coefficient` gives c from the index of a batch,
-    /// a place in it and the residual there.
+    /// The sum of squares and Jᵀc over the batches, each times its `emphasis`. `coefficient` gives c from the index of
+    /// a batch, a place in it and the residual there.
     pub(crate) fn pull<T: Real>(
         &self,
         at: &At<T>,
         workspace: &mut Workspace<T>,
-        chosen: impl Fn(usize) -> bool + Sync,
+        emphasis: impl Fn(usize) -> f64 + Sync,
         coefficient: impl Fn(usize, usize, f64) -> f64 + Sync,
     ) -> (f64, Vec<f64>) {
         let size = at.weights.len() + at.numbers.len();
-        let batches: Vec<_> = self.batches().into_iter().enumerate().filter(|own| chosen(own.0)).collect();
+        let batches: Vec<_> = self.batches().into_iter().enumerate().filter(|own| emphasis(own.0) > 0.0).collect();
         let work = |(first, share): (usize, &mut Share<T>)| {
             share.gradient.clear();
             share.gradient.resize(size, T::default());
@@ -119,8 +119,8 @@ impl Loss<'_> {
                 let (scratch, term) = (&mut share.scratches[term], &self.terms[term]);
                 term.forward(at, batch, scratch, true);
                 for (k, (slope, &residual)) in scratch.slopes.iter_mut().zip(&scratch.residuals).enumerate() {
-                    sum += residual * residual;
-                    *slope *= coefficient(index, k, residual);
+                    sum += emphasis(index) * residual * residual;
+                    *slope *= emphasis(index) * coefficient(index, k, residual);
                 }
                 term.backward(at, batch, 0..term.formulas(), scratch, &mut Sink::Gradient(&mut share.gradient));
             }

@@ -96,7 +96,7 @@ impl Posterior {
         let draw = |_| {
             let mut normal = |count: usize| random.sample_iter(StandardNormal).take(count).collect::<Vec<f64>>();
             let noise: Vec<Vec<f64>> = descent.residuals.iter().map(|batch| normal(batch.len())).collect();
-            let pulled = descent.loss.pull(&descent.at(), &mut workspace, |_| true, |batch, k, _| noise[batch][k]).1;
+            let pulled = descent.loss.pull(&descent.at(), &mut workspace, |_| 1.0, |batch, k, _| noise[batch][k]).1;
             let free = descent.freedom.weights.iter().zip(normal(descent.freedom.weights.len()));
             self.of_weights.solve(&free.map(|(&k, own)| pulled[k] + self.precision.sqrt() * own).collect::<Vec<_>>())
         };

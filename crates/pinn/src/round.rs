@@ -19,7 +19,7 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 /// With more free weights than this, Levenberg-Marquardt's matrix costs more than it gains.
-pub(crate) const MOST_FOR_MATRIX: usize = 2000;
+pub(crate) const AFFORDABLE_WEIGHTS: usize = 2000;
 /// The error bars of a larger network allow for this many of its last weights.
 const WEIGHTS_IN_POSTERIOR: usize = 1200;
 /// One step of Levenberg-Marquardt is counted as this many of a first-order method.
@@ -136,7 +136,8 @@ impl<'a> Trainer<'a> {
         term
     }
 
-    /// Moves the free weights and numbers downhill. Returns the descent, linearised if it could be so at no cost.
+    /// Moves the free weights and numbers downhill. Returns the steps taken, and the descent: linearised at its end,
+    /// if the optimiser leaves it so.
     pub fn descend<'b>(
         &'b self,
         loss: &'b Loss<'b>,
@@ -149,7 +150,7 @@ impl<'a> Trainer<'a> {
         let is_early = self.rounds.len() < 3;
         let optimiser = match self.task.settings.optimiser {
             _ if steps == 0 => return (descent, 0),
-            Optimiser::Auto if freedom.weights.len() <= MOST_FOR_MATRIX => Optimiser::LevenbergMarquardt,
+            Optimiser::Auto if freedom.weights.len() <= AFFORDABLE_WEIGHTS => Optimiser::LevenbergMarquardt,
             Optimiser::Auto if is_early => Optimiser::Adam,
             Optimiser::Auto => Optimiser::Lbfgs,
             chosen => chosen,
@@ -198,7 +199,7 @@ impl<'a> Trainer<'a> {
         drop(descent);
         let mut draws = Vec::new();
         let (residuals, posterior) = linearised.unwrap_or_else(|| {
-            if trained > MOST_FOR_MATRIX {
+            if trained > AFFORDABLE_WEIGHTS {
                 freedom.weights.drain(..trained - WEIGHTS_IN_POSTERIOR);
             }
             let mut descent = Descent::new(self.task, (&self.ansatz, &loss), &freedom, point.clone(), signal);

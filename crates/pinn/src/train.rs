@@ -3,7 +3,7 @@
 
 use crate::fidelity::Link;
 use crate::posterior::Posterior;
-use crate::round::{Findings, MOST_FOR_MATRIX, Plan, Round, Trainer};
+use crate::round::{AFFORDABLE_WEIGHTS, Findings, Plan, Round, Trainer};
 use crate::system::Region;
 use crate::task::{Optimiser, Settings, Task};
 use crate::trained::Trained;
@@ -28,6 +28,8 @@ const AIM: f64 = 3e-4;
 const SHARE_OF_NOISE: f64 = 0.2;
 /// With a larger residual than this, the equations are not satisfied and there is no result.
 const SATISFIED: f64 = 1e-2;
+/// With a larger one than this, training does not settle.
+const CLOSE: f64 = 0.3 * SATISFIED;
 /// A round that leaves more than this share of the residual calls for a wider network.
 const SLOW: f64 = 0.72;
 /// Training ends when so many wider networks in a row have hardly lowered the residual.
@@ -188,7 +190,6 @@ impl<'a, 'b> Course<'a, 'b> {
         };
         course.choose_points();
         course.trainer.weighing.strength = settings.weight.unwrap_or(STRENGTHS[0]);
-        // The numbers wait until the network resembles the readings, and the equations come in gently.
         let mut settled = false;
         for round in 0..MOST_ROUNDS {
             let taken = course.trainer.rounds.last().map_or(0, |last| last.steps);
@@ -198,6 +199,7 @@ impl<'a, 'b> Course<'a, 'b> {
             {
                 break;
             }
+            // The numbers wait until the network resembles the readings, and the equations come in gently.
             let gentleness = [0.1, 0.3].get(round).copied().unwrap_or(1.0);
             let plan = Plan { steps, strength: gentleness * course.trainer.weighing.strength, numbers: round > 0 };
             let (work, findings) = (course.trainer.work, course.trainer.round(plan)?);
@@ -230,7 +232,7 @@ impl<'a, 'b> Course<'a, 'b> {
     fn choose_points(&mut self) {
         let Trainer { task, ansatz, .. } = &*self.trainer;
         let equations = ansatz.system.residuals(Region::Interior).len().max(1);
-        let weights = self.trainer.freedom().weights.len().min(MOST_FOR_MATRIX);
+        let weights = self.trainer.freedom().weights.len().min(AFFORDABLE_WEIGHTS);
         let wanted = (RESIDUALS_PER_WEIGHT * weights / equations).max(64 * ansatz.system.settings.rows).max(192);
         self.trainer.points = task.settings.points.unwrap_or(wanted.max(self.trainer.points).next_multiple_of(32));
     }
@@ -287,19 +289,22 @@ impl<'a, 'b> Course<'a, 'b> {
             sds[j].is_none_or(|sd| (last.numbers[j] - earlier.numbers[j]).abs() <= allowed(sd))
         };
         self.calm = if (0..sds.len()).all(is_calm) { self.calm + 1 } else { 0 };
-        let aim = AIM.max(SHARE_OF_NOISE * noise).min(0.3 * SATISFIED);
+        let aim = AIM.max(SHARE_OF_NOISE * noise).min(CLOSE);
         self.age += 1;
         let is_firm = weighing.strength <= last.strength;
         let needed = if last.fresh <= aim { 2 } else { 4 };
-        if self.calm >= needed && is_firm && last.fresh <= 0.3 * SATISFIED {
+        if self.calm >= needed && is_firm && last.fresh <= CLOSE {
             return true;
         }
         let is_slow = last.residual > SLOW * earlier.residual;
         if last.fresh > 3.0 * last.residual && last.fresh > 0.3 * aim && task.settings.points.is_none() {
             let most = self.trainer.points.max(8 * last.weights);
             self.trainer.points = (self.trainer.points * 5 / 4).next_multiple_of(32).min(most);
-        } else if last.residual > 0.3 * SATISFIED && self.insist(is_slow, &earlier) {
-        } else if is_slow && is_firm && self.age >= if last.fresh > aim { 2 } else { 4 + 4 * self.calm } {
+            return false;
+        }
+        let insists = last.residual > CLOSE && self.insist(is_slow, &earlier);
+        let patience = if last.fresh > aim { 2 } else { 4 + 4 * self.calm };
+        if !insists && is_slow && is_firm && self.age >= patience {
             self.widen();
         }
         false
@@ -326,7 +331,7 @@ impl<'a, 'b> Course<'a, 'b> {
         (self.age, self.has_insisted) = (0, false);
         // A round then costs about three times as much, and a new size needs several to pay off.
         let is_affordable = self.trainer.work - self.spent + 12.0 * self.latest_work < self.budget();
-        let is_open = self.trainer.task.settings.widths.is_none() && weights < MOST_FOR_MATRIX / 2;
+        let is_open = self.trainer.task.settings.widths.is_none() && weights < AFFORDABLE_WEIGHTS / 2;
         if is_open && is_affordable && self.futile < MOST_FUTILE {
             self.trainer.resize(self.trainer.shaping_level(), Some(&wider));
             self.widths = wider;

@@ -355,6 +355,18 @@ fn an_uncalibrated_image_stands_in_for_missing_conditions() {
 }
 
 #[test]
+fn a_mildly_curved_response_is_learned() {
+    let waves = |at: &[f64]| {
+        let wave = |k: f64, phase: f64| (-0.3 * k * k * at[1]).exp() * (k * (at[0] - 0.2 * at[1]) + phase).sin();
+        wave(0.08, 0.2) + 0.5 * wave(0.17, 1.0)
+    };
+    let image = table(&WINDOW, 400, "u", |at| 128.0 + 100.0 * (0.4 * waves(at)).tanh());
+    let solution = solve(PLUME, &[table(&WINDOW, 14, "u", waves), image], &[]).unwrap();
+    assert_finds(solution.summary(), &[("v", 0.2), ("D", 0.3)], 2e-3);
+    assert_eq!(solution.summary().network.as_ref().unwrap().relations[0].link, Link::Curved);
+}
+
+#[test]
 fn a_wrong_simulation_in_place_of_conditions_leaves_honest_error_bars() {
     let samples = table(&WINDOW, 10, "u", |at| plume(at, 0.2, 0.3)[0]);
     let simulation = table(&WINDOW, 400, "u", |at| plume(at, 0.195, 0.28)[0]);

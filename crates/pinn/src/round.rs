@@ -76,7 +76,7 @@ pub(crate) struct Trainer<'a> {
     pub point: Point,
     pub weighing: Weighing,
     pub link: Link,
-    collocations: Vec<Collocation>,
+    pub collocations: Vec<Collocation>,
     pub points: usize,
     pub damping: f64,
     /// The multiplications so far. Budgets rest on them, never on a clock.

@@ -129,7 +129,13 @@ pub fn train(task: &Task, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure>
 fn try_links(trainer: &mut Trainer, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure> {
     if trainer.task.top() > 0 && trainer.task.system.gap().is_some() {
         let (mut joint, mut believed) = (trainer.clone(), None::<Outcome>);
-        for link in [Link::Linear, Link::Curved] {
+        for (link, afresh) in [(Link::Linear, false), (Link::Curved, false), (Link::Curved, true)] {
+            // A linear link that fails can leave the network far astray, so a curve also gets a start of its own.
+            match afresh {
+                true if believed.is_some() => break,
+                true => joint = Trainer { work: joint.work, ..trainer.clone() },
+                false => {}
+            }
             joint.set_link(link);
             let Ok(outcome) = Course::run(&mut joint, progress) else { continue };
             let fault =

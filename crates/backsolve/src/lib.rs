@@ -23,6 +23,7 @@
 //! ```
 
 mod calibrate;
+mod draws;
 mod error;
 pub mod examples;
 pub mod fit;

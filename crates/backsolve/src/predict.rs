@@ -190,7 +190,10 @@ impl Problem {
         }
         let queries: Vec<Query> =
             wanted.iter().map(|(quantity, points)| Query { formula: quantity.formula, points }).collect();
-        let (predicted, warning) = self.predict(&queries, x, covariance, Accuracy::Full)?;
+        let (predicted, warning) = match solution.map(|solution| &solution.fitted.draws[..]) {
+            None | Some([]) => self.predict(&queries, x, covariance, Accuracy::Full)?,
+            Some(draws) => self.predict_over(&queries, draws)?,
+        };
         let mut warnings: Vec<String> =
             table.notes().iter().map(|note| format!("{}: {note}", table.name())).chain(warning).collect();
         warnings.extend(solution.into_iter().flat_map(|solution| solution.extrapolations(self, &queries)));
@@ -285,7 +288,8 @@ impl Solution {
             }),
         );
         warnings.extend(
-            self.fitted.covariance.is_none().then(|| "The fit has no error bars, so the sd columns are empty.".into()),
+            (self.fitted.covariance.is_none() && self.fitted.draws.is_empty())
+                .then(|| "The fit has no error bars, so the sd columns are empty.".into()),
         );
         warnings.extend((!self.summary.rivals.is_empty()).then(|| {
             "Another minimum fits about as well; these values and their sd describe the reported one only.".into()

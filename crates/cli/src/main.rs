@@ -2,6 +2,7 @@
 
 mod fit;
 mod output;
+mod sample;
 mod solve;
 
 use backsolve::{Error, ErrorKind};
@@ -40,6 +41,8 @@ enum Command {
     Fit(fit::Fit),
     /// Print a result's values and their sd at the points of a table, as CSV
     Predict(solve::Predict),
+    /// Print draws of the random unknowns, or from the posterior, as CSV
+    Sample(sample::Sample),
     /// Run a model forward at its guesses, and print CSV
     Simulate(solve::Simulate),
     /// Read a problem and say what was understood, without solving it
@@ -59,6 +62,7 @@ fn run(Arguments { command, common }: Arguments) -> Result<(), Error> {
         Command::Solve(solve) => solve.run(&common),
         Command::Fit(fit) => fit.run(&common),
         Command::Predict(predict) => predict.run(),
+        Command::Sample(sample) => sample.run(&common),
         Command::Simulate(simulate) => simulate.run(),
         Command::Check(check) => check.run(),
         Command::Example(example) => example.run(),

@@ -2,11 +2,14 @@
 
 pub mod adam;
 pub mod covariance;
+pub mod empirical;
 pub mod first_order;
 pub mod lbfgs;
 pub mod levenberg_marquardt;
 pub mod linear;
+pub mod link;
 pub mod local;
+pub mod mcmc;
 pub mod noise;
 pub mod objective;
 pub mod profile;

@@ -22,7 +22,8 @@ pub fn estimates(
     let (classical, quoted) = (bars.classical.sds(), bars.quoted.sds());
     let half_widths: Vec<Option<f64>> = (0..x.len()).map(|j| Some(quoted[j]? * bars.reach[j]?)).collect();
     let is_wide = |j: usize| half_widths[j].is_some_and(|half| half > NARROW * sizes[j]);
-    let profiled = method == Uncertainty::Profile || (method == Uncertainty::Auto && (0..x.len()).any(is_wide));
+    let profiled = method == Uncertainty::Profile
+        || (matches!(method, Uncertainty::Auto | Uncertainty::Mcmc) && (0..x.len()).any(is_wide));
     if profiled {
         progress("profiling the likelihood");
     }
@@ -72,7 +73,7 @@ pub fn estimates(
                 .find(|&(_, bound)| (x[j] - bound).abs() <= 1e-6 * quoted[j].unwrap_or(0.0).min(sizes[j]))
                 .map(|pair| pair.0),
             discretisation: refined.objective.forward.is_discretised().then(|| refined.shifts[j].abs()),
-            function: None,
+            ..Estimate::default()
         }
     };
     (0..x.len())

@@ -7,6 +7,7 @@ mod evidence;
 mod functions;
 mod misfit;
 mod objective;
+mod posterior;
 pub(crate) mod readings;
 mod refine;
 mod verdict;
@@ -18,7 +19,7 @@ pub use misfit::Misfit;
 use crate::Progress;
 use crate::error::{Error, ErrorKind, Errors};
 use crate::forward::{Forward, Query};
-use crate::problem::{Problem, Sigma};
+use crate::problem::{Problem, Sigma, Uncertainty};
 use crate::solution::Solution;
 use estimate::local::{Minimum, Precision, Residuals, Unknown, descend};
 use estimate::search::{Found, Plan, search};
@@ -42,6 +43,10 @@ impl Problem {
 
     /// Finds the unknowns, and tells `progress` of each stage.
     pub fn solve_with(&self, progress: Progress) -> Result<Solution, Error> {
+        if self.spec.options.uncertainty == Uncertainty::Mcmc && !self.has_only_numbers_for_solver() {
+            let message = "uncertainty = \"mcmc\" takes unknown numbers only, and not the pinn route";
+            return Err(Error::input(message, "remove it to get error bars from the Gaussian approximation"));
+        }
         if self.asks_for_network() {
             return self.solve_by_network(None, progress);
         }
@@ -66,6 +71,10 @@ impl Problem {
         solution.summary.notes.extend(contribution::of_unrelated(self));
         solution.summary.seconds = started.elapsed().as_secs_f64();
         Ok(solution)
+    }
+
+    pub(crate) fn has_only_numbers_for_solver(&self) -> bool {
+        self.scope.sought.is_empty() && !self.asks_for_network() && self.reason_for_network().is_none()
     }
 
     /// One fit on one kind of element. With a `fallback` to go to, a failure at the guess ends it.
@@ -105,7 +114,15 @@ impl Problem {
         self.check_convergence(&refined, &unknowns)?;
         let bars = errors::error_bars(&refined, &unknowns, None);
         let estimates = estimates::estimates(&refined, &bars, &unknowns, self.spec.options.uncertainty, progress);
-        verdict::conclude(&refined, bars, estimates, &rivals, outcome.starts)
+        let sampled = (self.spec.options.uncertainty == Uncertainty::Mcmc).then(|| {
+            progress("sampling the posterior");
+            posterior::sample(&refined, &bars, &unknowns)
+        });
+        let mut solution = verdict::conclude(&refined, bars, estimates, &rivals, outcome.starts)?;
+        if let Some(sampled) = sampled {
+            sampled?.enter(&mut solution)?;
+        }
+        Ok(solution)
     }
 
     pub(crate) fn unknowns(&self) -> Vec<Unknown> {

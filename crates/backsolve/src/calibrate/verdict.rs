@@ -44,6 +44,7 @@ pub fn conclude(
         covariance: has_errors.then(|| bars.quoted.clone()),
         series: Vec::new(),
         network: None,
+        draws: Vec::new(),
     };
 
     let mut groups = objective.readings.groups.iter().zip(&bars.findings).zip(&refined.fine.levels);

@@ -114,6 +114,7 @@ pub enum Uncertainty {
     Auto,
     Laplace,
     Profile,
+    Mcmc,
     None,
 }
 
@@ -433,10 +434,11 @@ fn data(entry: &Entry) -> Result<Data, Error> {
 }
 
 fn options(entry: &Entry) -> Result<Options, Error> {
-    const UNCERTAINTIES: [(&str, Uncertainty); 4] = [
+    const UNCERTAINTIES: [(&str, Uncertainty); 5] = [
         ("auto", Uncertainty::Auto),
         ("laplace", Uncertainty::Laplace),
         ("profile", Uncertainty::Profile),
+        ("mcmc", Uncertainty::Mcmc),
         ("none", Uncertainty::None),
     ];
     entry

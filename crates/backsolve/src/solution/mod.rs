@@ -21,6 +21,9 @@ pub(crate) struct Fitted {
     pub series: Vec<Vec<f64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<std::sync::Arc<::pinn::Trained>>,
+    /// Draws of all the unknowns, over which predictions are averaged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub draws: Vec<Vec<f64>>,
 }
 
 /// The content of `model.json`.
@@ -91,7 +94,8 @@ impl Solution {
                 .ok_or_else(|| damaged(&"its network does not match its problem"))?;
         }
         let rows = problem.series.iter().map(|series| series.values.len());
-        if fitted.values.len() != problem.scope.parameters.len() || !rows.eq(fitted.series.iter().map(Vec::len)) {
+        let differs = |x: &Vec<f64>| x.len() != problem.scope.parameters.len();
+        if differs(&fitted.values) || fitted.draws.iter().any(differs) || !rows.eq(fitted.series.iter().map(Vec::len)) {
             return Err(damaged(&"its estimates do not match its problem"));
         }
         Ok(Solution { problem, summary, fitted })

@@ -68,6 +68,7 @@ impl Solution {
             });
             page.table(&headings, &rows.collect::<Vec<_>>());
         }
+        self.report_draws(&mut page, "Posterior");
         self.report_network(&mut page);
         page.heading("Problem");
         page.code(source.text.trim());

@@ -46,6 +46,18 @@ pub struct Estimate {
     /// What was found of an unknown function, which has no single value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<FunctionFit>,
+    /// How well the chains mixed, where the posterior was sampled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mixing: Option<Mixing>,
+}
+
+/// The diagnostics of MCMC for one unknown.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Mixing {
+    /// The spread over all chains, over that within one; near 1 once they agree.
+    pub r_hat: f64,
+    /// How many independent draws the chains are worth.
+    pub effective_draws: f64,
 }
 
 /// How an unknown function was represented, and how much of it the data show.

@@ -5,6 +5,7 @@ mod closed_forms;
 mod docs;
 mod examples;
 mod mutations;
+mod posterior;
 mod results;
 mod verdicts;
 

@@ -110,9 +110,13 @@ impl Solution {
         if !(1..=most).contains(&count) {
             return Err(Error::input(format!("cannot make {count} draws"), format!("ask for 1 to {most}")));
         }
-        let shown: Vec<usize> = (0..parameters.len()).filter(|&j| parameters[j].function.is_none()).collect();
+        let shown: Vec<usize> = match &self.fitted.sampler {
+            Some(sampler) => sampler.random.clone(),
+            None => (0..parameters.len()).filter(|&j| parameters[j].function.is_none()).collect(),
+        };
         let (mut random, mut warnings) = (ChaCha8Rng::seed_from_u64(seed), Vec::new());
         let rows = match &self.fitted.draws {
+            _ if let Some(sampler) = &self.fitted.sampler => sampler.sample(&self.problem, count, &mut random),
             kept if kept.is_empty() => self.gaussian_draws(&shown, count, &mut random, &mut warnings)?,
             kept => {
                 let repeats = format!("The chains hold {} draws, so some are printed more than once.", kept.len());
@@ -123,6 +127,10 @@ impl Solution {
             }
         };
         warnings.extend((!self.summary.fits).then(|| "The model did not fit its data.".into()));
+        let is_loose = self.summary.unknowns.values().any(|own| !own.determined);
+        warnings.extend(
+            is_loose.then(|| "The data do not determine every unknown, so other draws would fit as well.".into()),
+        );
         let column = |&j: &usize| (parameters[j].name.clone(), Column::Numbers(rows.iter().map(|x| x[j]).collect()));
         Ok(Prediction { table: Table::from_columns("draws", shown.iter().map(column).collect())?, warnings })
     }

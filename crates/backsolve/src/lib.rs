@@ -31,6 +31,7 @@ mod forward;
 mod pinn;
 mod predict;
 mod problem;
+mod random;
 mod solution;
 #[cfg(test)]
 mod verification;

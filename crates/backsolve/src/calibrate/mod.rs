@@ -15,6 +15,7 @@ mod verdict;
 pub(crate) use evidence::{Evidence, conclude_from};
 pub(crate) use functions::Smoothness;
 pub use misfit::Misfit;
+pub(crate) use verdict::table_fit;
 
 use crate::Progress;
 use crate::error::{Error, ErrorKind, Errors};
@@ -43,6 +44,12 @@ impl Problem {
 
     /// Finds the unknowns, and tells `progress` of each stage.
     pub fn solve_with(&self, progress: Progress) -> Result<Solution, Error> {
+        if self.has_random_unknowns() {
+            return self.solve_for_distributions(progress);
+        }
+        if self.spec.options.distance.is_some() {
+            return Err(Error::input("options.distance needs a random unknown", "add random = true, or remove it"));
+        }
         if self.spec.options.uncertainty == Uncertainty::Mcmc && !self.has_only_numbers_for_solver() {
             let message = "uncertainty = \"mcmc\" takes unknown numbers only, and not the pinn route";
             return Err(Error::input(message, "remove it to get error bars from the Gaussian approximation"));

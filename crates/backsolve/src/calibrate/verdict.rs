@@ -45,6 +45,7 @@ pub fn conclude(
         series: Vec::new(),
         network: None,
         draws: Vec::new(),
+        sampler: None,
     };
 
     let mut groups = objective.readings.groups.iter().zip(&bars.findings).zip(&refined.fine.levels);
@@ -84,7 +85,7 @@ pub fn conclude(
     Ok(Solution { problem: problem.clone(), summary, fitted })
 }
 
-fn table_fit(series: &Series, values: &[f64]) -> TableFit {
+pub fn table_fit(series: &Series, values: &[f64]) -> TableFit {
     let misses = values.iter().zip(&series.values).zip(targets(series)).zip(&series.censoring).map(
         |(((&value, &reading), target), &side)| {
             let miss = compared(series, value, reading)[0] - target;

@@ -22,11 +22,14 @@ impl Labels {
         for Name { name, .. } in &spec.inputs {
             let (mut found, mut any_text) = (Vec::new(), false);
             for data in &spec.data {
-                let sheet = Sheet::open(source, &data.file, Sheet::names(spec))?;
+                let open = || Sheet::open(source, &data.file, Sheet::names(spec));
+                let sheet = data.density.is_none().then(open).transpose()?;
                 if let Some((_, value)) = data.at.iter().find(|at| at.0.name == *name) {
                     any_text |= value.is_str();
                     found.push(value.as_str().map_or(value.to_string(), String::from));
-                } else if let Some(column) = sheet.find(name)? {
+                } else if let Some(sheet) = sheet
+                    && let Some(column) = sheet.find(name)?
+                {
                     let is_text = !sheet.table.is_mostly_numeric(column);
                     any_text |= is_text;
                     if is_text || spec.data.len() > 1 {
@@ -111,7 +114,7 @@ impl Sheet {
         let table =
             source.table(&file.file, file.sheet.as_deref()).map_err(|error| file.origin.locate(source, error))?;
         for (Name { name, origin }, heading) in &file.columns {
-            if !names.contains(name) {
+            if !names.contains(name) && name != "sample" {
                 let remedy = suggestion(name, names.iter().map(String::as_str));
                 let remedy = remedy
                     .unwrap_or("put the problem's name first and the file's heading second: { t = \"Time\" }".into());

@@ -49,6 +49,8 @@ pub struct Series {
     /// 1 where the truth lies below the value, −1 where above, and 0 for a plain reading.
     pub censoring: Vec<i8>,
     pub lines: Vec<usize>,
+    /// With random unknowns, a name for the realisation that each reading belongs to.
+    pub realisations: Vec<String>,
     pub sigma: Sigma,
     pub log: bool,
     pub role: Role,
@@ -59,6 +61,9 @@ pub struct Series {
 impl Problem {
     /// Reads one table, and adds its series and a note of the columns that it leaves unused.
     pub(super) fn read_data(&mut self, data: &Data, best_fidelity: i64) -> Result<(), Error> {
+        if let Some(density) = &data.density {
+            self.tabulate(density, &data.file)?;
+        }
         let sheet = Sheet::open(&mut self.source, &data.file, Sheet::names(&self.spec))?;
         let mut used = Vec::new();
         let given = self.read_settings(&sheet, &data.at, &mut used)?;
@@ -295,6 +300,8 @@ impl Problem {
                 "give every reading a positive error, or leave `sigma` out to have it estimated",
             ));
         }
+        let realisations =
+            if self.has_random_unknowns() { realisations(data, sheet, &rows, used)? } else { Vec::new() };
         let lines = rows.iter().map(|&row| sheet.table.line(row)).collect();
         let shown = |(name, value): &(Name, toml::Value)| format!(" at {} = {value}", name.name);
         let (file, origin) =
@@ -308,6 +315,7 @@ impl Problem {
             values,
             censoring,
             lines,
+            realisations,
             sigma,
             log: data.log,
             role: Role::Fit,
@@ -424,4 +432,24 @@ impl Problem {
         }
         Ok((id, columns))
     }
+}
+
+/// Rows with one label in a `sample` column are one realisation, in whichever table. Otherwise each row is one.
+fn realisations(data: &Data, sheet: &Sheet, rows: &[usize], used: &mut Vec<usize>) -> Result<Vec<String>, Error> {
+    let column = sheet.find("sample")?;
+    used.extend(column);
+    // Two densities say nothing of each other, even where their formulas agree.
+    let table = if data.density.is_some() {
+        format!("{:?}", data.file.origin)
+    } else {
+        format!("{} {:?}", data.file.file, data.file.sheet)
+    };
+    let name = |&row: &usize| match column.map(|column| sheet.table.text(row, column)) {
+        None => Ok(format!("{row}\n{table}")),
+        Some(label) if label.is_empty() => {
+            Err(sheet.row_error(row, "this row has no `sample`".into(), "fill the cell"))
+        }
+        Some(label) => Ok(label.into_owned()),
+    };
+    rows.iter().map(name).collect()
 }

@@ -2,6 +2,7 @@
 
 mod columns;
 mod data;
+mod density;
 mod describe;
 mod entry;
 mod link;

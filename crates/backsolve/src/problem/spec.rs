@@ -1,10 +1,12 @@
 //! The sections of a problem file as typed declarations. Names are not yet resolved.
 
 use super::Source;
+use super::density::Density;
 use super::entry::{Entry, Formula, Origin, Text};
 use super::lookup::{Interpolation, Outside};
 use super::training::Training;
 use crate::error::{Error, Errors};
+use estimate::distance::Distance;
 use formula::syntax::{Expr, Kind};
 use toml::Value;
 
@@ -61,6 +63,7 @@ pub struct Unknown {
     pub range: [f64; 2],
     pub prior: Option<Prior>,
     pub fixed: bool,
+    pub random: bool,
     pub of: Vec<Name>,
     pub form: Form,
     /// The coefficients along each argument, or the widths of a network; empty to have them chosen.
@@ -96,6 +99,8 @@ impl Form {
 
 #[derive(Clone, Debug)]
 pub struct Data {
+    /// The formula of which `file` holds the quantiles.
+    pub density: Option<Density>,
     pub file: File,
     pub at: Vec<(Name, Value)>,
     /// The error of each named quantity, or of all where there is no name: a number, a heading or a formula.
@@ -121,6 +126,8 @@ pub enum Uncertainty {
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub uncertainty: Uncertainty,
+    /// None leaves the choice to the program.
+    pub distance: Option<Distance>,
     pub seed: u64,
     pub starts: Option<usize>,
     pub cells: Option<usize>,
@@ -321,6 +328,7 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
         range: [f64::NEG_INFINITY, f64::INFINITY],
         prior: None,
         fixed: false,
+        random: false,
         of: Vec::new(),
         form: Form::Spline,
         size: Vec::new(),
@@ -329,11 +337,12 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     if !entry.value.is_table() {
         return Ok(Unknown { guess: entry.number()?, ..unknown });
     }
-    if let Some(random) = entry.get("random") {
-        return Err(random.key_error("unknown distributions are not supported", "remove `random` to find one value"));
+    unknown.random = entry.optional("random", Entry::flag)?.unwrap_or(false);
+    if let Some(of) = entry.get("of").filter(|_| unknown.random) {
+        return Err(of.key_error("random fields are not supported", "write the field as a formula of random numbers"));
     }
-    let keys = ["guess", "range", "prior", "fixed", "of", "form", "size", "edges"];
-    entry.allow(&keys[..if entry.get("of").is_some() { 8 } else { 5 }])?;
+    let keys = ["guess", "range", "prior", "fixed", "random", "of", "form", "size", "edges"];
+    entry.allow(&keys[..if entry.get("of").is_some() { 9 } else { 6 }])?;
     if let Some(range) = entry.get("range") {
         let [low, high] = range.pair()?;
         unknown.range = [low.bound()?, high.bound()?];
@@ -346,6 +355,7 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     }
     unknown.prior = entry.optional("prior", prior)?;
     unknown.fixed = entry.optional("fixed", Entry::flag)?.unwrap_or(false);
+    unknown.random &= !unknown.fixed;
     unknown.of = entry.optional("of", names)?.unwrap_or_default();
     unknown.form = entry.optional("form", |form| form.choice(&Form::NAMED))?.unwrap_or(Form::Spline);
     unknown.edges = entry.optional("edges", |edges| edges.whole(0, 20))?;
@@ -407,7 +417,10 @@ fn prior(entry: &Entry) -> Result<Prior, Error> {
 }
 
 fn data(entry: &Entry) -> Result<Data, Error> {
-    entry.allow(&["file", "sheet", "columns", "at", "sigma", "log", "where", "use", "fidelity", "relation"])?;
+    let (density, quantiles) = Density::read(entry)?.unzip();
+    if density.is_none() {
+        entry.allow(&["file", "sheet", "columns", "at", "sigma", "log", "where", "use", "fidelity", "relation"])?;
+    }
     let at = entry.optional("at", Entry::entries)?.unwrap_or_default();
     // A heading need not parse as a formula, so that error waits until the table is known.
     let error_of = |name: Option<Name>, entry: &Entry| match entry.value.as_str() {
@@ -422,7 +435,8 @@ fn data(entry: &Entry) -> Result<Data, Error> {
         fidelity.value.as_integer().map_or_else(|| fidelity.choice(&[("high", i64::MAX), ("low", i64::MIN)]), Ok)
     };
     Ok(Data {
-        file: file(entry)?,
+        density,
+        file: quantiles.map_or_else(|| file(entry), Ok)?,
         at: at.iter().map(|entry| (key(entry), entry.value.clone())).collect(),
         sigma: sigma.unwrap_or_default(),
         log: entry.optional("log", Entry::flag)?.unwrap_or(false),
@@ -434,6 +448,14 @@ fn data(entry: &Entry) -> Result<Data, Error> {
 }
 
 fn options(entry: &Entry) -> Result<Options, Error> {
+    const DISTANCES: [(&str, Option<Distance>); 6] = [
+        ("auto", None),
+        ("wasserstein", Some(Distance::Wasserstein)),
+        ("sinkhorn", Some(Distance::Sinkhorn)),
+        ("kl", Some(Distance::KullbackLeibler)),
+        ("js", Some(Distance::JensenShannon)),
+        ("discriminator", Some(Distance::Discriminator)),
+    ];
     const UNCERTAINTIES: [(&str, Uncertainty); 5] = [
         ("auto", Uncertainty::Auto),
         ("laplace", Uncertainty::Laplace),
@@ -441,13 +463,16 @@ fn options(entry: &Entry) -> Result<Options, Error> {
         ("mcmc", Uncertainty::Mcmc),
         ("none", Uncertainty::None),
     ];
-    entry
-        .allow(&[&["uncertainty", "seed", "starts", "cells", "order", "first_guess"], &Training::KEYS[..]].concat())?;
+    entry.allow(
+        &[&["uncertainty", "distance", "seed", "starts", "cells", "order", "first_guess"], &Training::KEYS[..]]
+            .concat(),
+    )?;
     let first_guess = entry.optional("first_guess", |states| {
         states.entries()?.iter().map(|state| Ok((key(state), state.formula()?))).collect()
     })?;
     Ok(Options {
         uncertainty: entry.optional("uncertainty", |choice| choice.choice(&UNCERTAINTIES))?.unwrap_or_default(),
+        distance: entry.optional("distance", |choice| choice.choice(&DISTANCES))?.flatten(),
         seed: entry.optional("seed", |seed| seed.whole(0, usize::MAX))?.unwrap_or(0) as u64,
         starts: entry.optional("starts", |starts| starts.whole(1, 10_000))?,
         cells: entry.optional("cells", |cells| cells.whole(1, 100_000))?,

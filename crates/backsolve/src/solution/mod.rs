@@ -24,6 +24,8 @@ pub(crate) struct Fitted {
     /// Draws of all the unknowns, over which predictions are averaged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub draws: Vec<Vec<f64>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampler: Option<crate::random::Sampler>,
 }
 
 /// The content of `model.json`.

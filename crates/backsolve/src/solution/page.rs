@@ -49,17 +49,25 @@ impl Solution {
         if let Some(functions) = self.sampled_functions().ok().filter(|functions| !functions.is_empty()) {
             page.plots(functions.iter().map(super::functions::Sampled::plot).collect());
         }
+        let is_random = self.fitted.sampler.is_some();
+        if is_random {
+            self.report_distributions(&mut page);
+        } else {
+            self.report_draws(&mut page, "Posterior");
+        }
         page.heading("Fit");
-        page.plots(self.fit_plots());
+        page.plots(if is_random { self.simulated_against_observed() } else { self.fit_plots() });
         page.table(&Summary::TABLE_HEADINGS, &summary.table_rows());
         for note in summary.remarks() {
             page.paragraph(&note);
         }
         let statistics = &summary.statistics;
-        page.paragraph(&format!(
-            "AIC {:.1}, BIC {:.1}, from {} readings. Starts made: {}.",
-            statistics.aic, statistics.bic, statistics.readings, summary.starts
-        ));
+        if !is_random {
+            page.paragraph(&format!(
+                "AIC {:.1}, BIC {:.1}, from {} readings. Starts made: {}.",
+                statistics.aic, statistics.bic, statistics.readings, summary.starts
+            ));
+        }
         if (2..=12).contains(&summary.correlations.len()) {
             page.heading("Correlations");
             let headings: Vec<&str> = [""].into_iter().chain(summary.correlations.keys().map(String::as_str)).collect();
@@ -68,7 +76,6 @@ impl Solution {
             });
             page.table(&headings, &rows.collect::<Vec<_>>());
         }
-        self.report_draws(&mut page, "Posterior");
         self.report_network(&mut page);
         page.heading("Problem");
         page.code(source.text.trim());

@@ -2,6 +2,7 @@
 
 pub use crate::pinn::{Network, Relation};
 pub use crate::problem::Role;
+pub use crate::random::{Distribution, Figure};
 use indexmap::IndexMap;
 pub use pinn::{Link, Round};
 use report::{printable, significant, with_error};
@@ -46,6 +47,9 @@ pub struct Estimate {
     /// What was found of an unknown function, which has no single value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<FunctionFit>,
+    /// The law of a random unknown. The figures above are then those of its median.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub distribution: Option<Distribution>,
     /// How well the chains mixed, where the posterior was sampled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mixing: Option<Mixing>,

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod closed_forms;
+mod distributions;
 mod docs;
 mod examples;
 mod mutations;

@@ -1,0 +1,155 @@
+//! Random unknowns, recovered from observations that were drawn from known laws.
+
+use crate::posterior::mean_and_sd;
+use crate::{Folder, assert_close, figure};
+use rand::{Rng, SeedableRng};
+use serde_json::Value;
+
+const POSITIVE: &str = "{ random = true, guess = 1, range = [0, inf] }";
+
+/// Standard normal draws, by Box and Muller's rule.
+fn normals(seed: u64) -> impl FnMut() -> f64 {
+    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+    move || (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * rng.random::<f64>()).cos()
+}
+
+fn scalar(formula: &str, data: &str, readings: impl Iterator<Item = f64>) -> Folder {
+    let problem = format!("define.y = \"{formula}\"\nunknown.X = {POSITIVE}\n[[data]]\n{data}");
+    Folder::with(&[
+        ("problem.toml", &problem),
+        ("y.csv", &readings.fold("y\n".into(), |text, y| format!("{text}{y}\n"))),
+    ])
+}
+
+fn log_draws(folder: &Folder, name: &str) -> Vec<f64> {
+    folder.run(&["sample", "problem.result", "-n", "20000"]).column(name).into_iter().map(f64::ln).collect()
+}
+
+fn warns(result: &Value, words: &str) -> bool {
+    result["warnings"].to_string().contains(words)
+}
+
+/// A decay whose rate and start vary together: ln k is −1 ± 0.3, ln a is 2 ± 0.2, and they correlate by −0.6.
+fn decay(subjects: usize, error: f64, times: impl Fn(usize) -> Vec<f64>) -> Folder {
+    let (mut normal, mut table) = (normals(5), String::from("sample,t,c\n"));
+    for subject in 0..subjects {
+        let [first, second] = [normal(), normal()];
+        let (k, a) = ((0.3 * first - 1.0).exp(), (2.0 + 0.2 * (0.8 * second - 0.6 * first)).exp());
+        for t in times(subject) {
+            table += &format!("s{subject},{t},{}\n", a * (-k * t).exp() + error * normal());
+        }
+    }
+    let model = "states = [\"c\"]\nequations = \"dt(c) = -k*c\\nc = a  at t = 0\"\ndomain.t = [0, 6]";
+    let problem = format!("{model}\nunknown.k = {POSITIVE}\nunknown.a = {POSITIVE}\n[[data]]\nfile = \"c.csv\"");
+    Folder::with(&[("problem.toml", &problem), ("c.csv", &table)])
+}
+
+#[test]
+fn every_distance_recovers_two_modes() {
+    let mut normal = normals(1);
+    let readings = (0..4000).map(|k| 2.0 / (0.15 * normal() + f64::from(k % 4 == 0)).exp());
+    let folder = scalar("2/X", "file = \"y.csv\"", readings);
+    for distance in ["auto", "wasserstein", "sinkhorn", "kl", "js", "discriminator"] {
+        let result = folder.solve(&["--set", &format!("options.distance={distance}")]);
+        let (low, high): (Vec<f64>, Vec<f64>) = log_draws(&folder, "X").into_iter().partition(|&x| x < 0.5);
+        assert_close(high.len() as f64, 5000.0, 0.06);
+        assert_close(mean_and_sd(&high)[0], 1.0, 0.04);
+        assert_close(mean_and_sd(&low)[1], 0.15, 0.12);
+        assert_eq!(result["fits"], true, "{distance}");
+    }
+}
+
+#[test]
+fn stated_noise_is_taken_out_of_the_spread() {
+    let mut normal = normals(2);
+    let folder =
+        scalar("3*log(X)", "file = \"y.csv\"\nsigma = 0.9", (0..5000).map(|_| 0.9 * normal() + 0.9 * normal()));
+    folder.solve(&[]);
+    // With the noise left in, it would be 0.42.
+    assert_close(mean_and_sd(&log_draws(&folder, "X"))[1], 0.3, 0.06);
+}
+
+#[test]
+fn the_bootstrap_gives_the_error_of_a_normal_median() {
+    let mut normal = normals(3);
+    let result = scalar("log(X)", "file = \"y.csv\"", (0..900).map(|_| 0.3 * normal())).solve(&[]);
+    assert_close(figure(&result, "X", "sd"), 0.3 / 30.0, 0.3);
+    assert!((figure(&result, "X", "value") - 1.0).abs() < 0.03);
+}
+
+#[test]
+fn a_density_and_its_logarithm_give_the_law_that_they_state() {
+    for data in ["density = \"7*exp(-2*(y - 3)^2)\"", "log_density = \"900 - 2*(y - 3)^2\""] {
+        let folder = scalar("2*log(X)", &format!("observe = \"y\"\n{data}"), [].into_iter());
+        folder.solve(&[]);
+        let [mean, sd] = mean_and_sd(&log_draws(&folder, "X"));
+        assert_close(mean, 1.5, 0.005);
+        assert_close(sd, 0.25, 0.02);
+        let predicted = folder.predict("row\n1\n", &[]);
+        assert_close(predicted.column("y_sd")[0], 0.5, 0.01);
+    }
+    let folder = scalar("X", "observe = \"y\"\ndensity = \"1 + y^2\"", [].into_iter());
+    folder.run(&["solve", "problem.toml"]).refused(&["no finite, positive mass"]);
+}
+
+#[test]
+fn two_unknowns_are_learned_with_their_dependence_on_any_number_of_threads() {
+    let folder = decay(2000, 0.0, |_| vec![0.5, 4.0]);
+    let result = folder.solve(&[]);
+    assert_close(mean_and_sd(&log_draws(&folder, "k"))[1], 0.3, 0.06);
+    assert_close(result["correlations"]["k"]["a"].as_f64().unwrap(), -0.58, 0.08);
+    assert_eq!(folder.solve(&["--threads", "1"])["unknowns"], result["unknowns"]);
+}
+
+#[test]
+fn a_ragged_study_gives_the_spread_and_the_unstated_noise() {
+    let times = |subject: usize| (0..2 + subject % 5).map(|k| 0.2 + k as f64 + 0.013 * subject as f64).collect();
+    let folder = decay(60, 0.2, times);
+    let result = folder.solve(&[]);
+    // Sixty subjects fix an sd to about 11%, and a median of k to 0.3/√60 of itself, or a little worse.
+    assert_close(result["tables"][0]["sigma"].as_f64().unwrap(), 0.2, 0.15);
+    assert_close(mean_and_sd(&log_draws(&folder, "k"))[1], 0.3, 0.25);
+    assert_close(mean_and_sd(&log_draws(&folder, "a"))[1], 0.2, 0.25);
+    let (median, sd) = (figure(&result, "k", "value"), figure(&result, "k", "sd"));
+    assert!((median - (-1.0_f64).exp()).abs() < 3.0 * sd);
+    assert_close(sd / median, 0.045, 0.3);
+}
+
+#[test]
+fn a_fixed_unknown_is_found_beside_a_random_one() {
+    for (subjects, allowed) in [(40, 0.03), (1000, 0.015)] {
+        let (mut normal, mut table) = (normals(6), String::from("y,z\n"));
+        for _ in 0..subjects {
+            let x = (0.4 * normal()).exp();
+            table += &format!("{},{}\n", x + 0.05 * normal(), 2.5 * x + 0.05 * normal());
+        }
+        let problem = format!(
+            "define = {{ y = \"1*X + 0*b\", z = \"b*X\" }}\nunknown = {{ X = {POSITIVE}, b = 1 }}\n[[data]]\nfile = \"y.csv\"\nsigma = 0.05"
+        );
+        let result = Folder::with(&[("problem.toml", &problem), ("y.csv", &table)]).solve(&[]);
+        assert_close(figure(&result, "b", "value"), 2.5, allowed);
+        assert_eq!(result["unknowns"]["b"]["determined"], true);
+    }
+}
+
+#[test]
+fn one_scalar_does_not_determine_two_laws() {
+    let result = decay(300, 0.0, |_| vec![2.0]).solve(&[]);
+    assert!(warns(&result, "cannot determine") && result["unknowns"]["k"]["determined"] == false, "{result:#}");
+}
+
+#[test]
+fn readings_beyond_the_model_are_named() {
+    let mut normal = normals(4);
+    let result = scalar("1/(1 + X)", "file = \"y.csv\"", (0..1000).map(|_| 0.8 + 0.2 * normal())).solve(&[]);
+    assert!(warns(&result, "cannot reach") && result["fits"] == false, "{result:#}");
+}
+
+#[test]
+fn what_cannot_be_done_is_refused() {
+    let folder = scalar("2*X", "file = \"y.csv\"", (1..=12).map(f64::from));
+    let solve = |set: &str| folder.run(&["solve", "problem.toml", "--set", set]);
+    solve("options.seed=1").refused(&["20 or more realisations", "state `sigma`"]);
+    solve("unknown.X.of=[\"x\"]").refused(&["random fields are not supported"]);
+    solve("options.uncertainty=mcmc").refused(&["bootstrap"]);
+}

@@ -20,7 +20,8 @@ use rand::seq::SliceRandom;
 const WIDTHS: [usize; 3] = [3, 8, 16];
 /// One realisation in this many is held out.
 const HELD_OUT: usize = 4;
-const RESAMPLES: usize = 48;
+/// The resamples that measure sampling error, and those that give error bars too.
+const RESAMPLES: [usize; 2] = [12, 48];
 /// The quantiles of a formula are matched as closely as a sample of this size would allow.
 const EXACT_SIZE: f64 = 1e5;
 /// A distance this many times what sampling explains, plus that of a shift by 7% of an sd, is a misfit.
@@ -268,7 +269,7 @@ pub fn train(
     comparisons: &[Comparison],
     study: &Study,
     start: Sampler,
-    distance: Option<Distance>,
+    (distance, bootstrap): (Option<Distance>, bool),
     random: &mut impl Rng,
 ) -> Option<Trained> {
     let matching = Matching::new(comparisons, study, &start, random);
@@ -287,14 +288,17 @@ pub fn train(
         let mut again = |rows: &Vec<usize>| rows.iter().map(|_| random.random_range(0..rows.len())).collect();
         matching.targets(&all.iter().map(&mut again).collect())
     };
-    let resampled: Vec<Vec<f64>> = (0..if study.exact { 0 } else { RESAMPLES }).map(resample).collect();
-    let gaps: Vec<f64> = resampled.iter().map(|own| gap(own, &targets)).collect();
+    let resampled: Vec<Vec<f64>> =
+        (0..if study.exact { 0 } else { RESAMPLES[usize::from(bootstrap)] }).map(resample).collect();
+    let gaps: Vec<f64> = resampled.iter().take(RESAMPLES[0]).map(|own| gap(own, &targets)).collect();
     let floor = if study.exact { 2.0 / EXACT_SIZE } else { mean(&gaps) };
 
     let gaussian = matching.fit(start, &seen, floor)?;
     let (mut held_out, mut best) = (matching.distance(&gaussian, &unseen), gaussian.clone());
     for width in WIDTHS {
-        if matching.distance(&best, &seen) < floor * HELD_OUT as f64 / (HELD_OUT - 1) as f64 {
+        // A law that needs a network may hold modes, whose weights make up most of the sampling error.
+        let enough = if best.hidden == 0 { HELD_OUT as f64 / (HELD_OUT - 1) as f64 } else { 0.15 };
+        if matching.distance(&best, &seen) < enough * floor {
             break;
         }
         let Some(grown) = matching.fit(gaussian.with_network(width, random), &seen, floor) else { continue };

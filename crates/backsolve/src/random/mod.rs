@@ -67,7 +67,7 @@ impl Problem {
                 "remove it",
             ));
         }
-        if options.uncertainty != Uncertainty::Auto {
+        if !matches!(options.uncertainty, Uncertainty::Auto | Uncertainty::None) {
             return Err(Error::input(
                 "random unknowns get their error bars from a bootstrap",
                 "remove options.uncertainty",
@@ -109,6 +109,7 @@ impl Problem {
         };
         let start = self.first_sampler(&study, &responses, &typical.fitted.values).ok_or_else(failed)?;
         let unknowns = self.scope.parameters.len();
+        let bootstrap = self.spec.options.uncertainty == Uncertainty::Auto;
         progress("training the sampler");
         for step in GRID_STEPS.map(Some).into_iter().chain([None]) {
             // On a logarithm, a step of one unit would be too long however wide the law is.
@@ -123,9 +124,16 @@ impl Problem {
             } else {
                 let comparisons: Vec<Comparison> =
                     responses.iter().map(|own| Comparison::new(own, &study, unknowns)).collect();
-                matching::train(&comparisons, &study, start.clone(), self.spec.options.distance, &mut random)
+                matching::train(
+                    &comparisons,
+                    &study,
+                    start.clone(),
+                    (self.spec.options.distance, bootstrap),
+                    &mut random,
+                )
             };
-            let trained = trained.ok_or_else(failed)?;
+            let mut trained = trained.ok_or_else(failed)?;
+            trained.shifts.retain(|_| bootstrap);
             let noise = sampler::even_noise(32, start.random.len(), &mut random);
             let outputs = trained.sampler.run(&trained.sampler.weights, &noise, None);
             let points = outputs.chunks_exact(start.origins.len()).map(|own| &own[..unknowns]);

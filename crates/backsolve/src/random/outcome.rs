@@ -129,7 +129,8 @@ fn compare(
             points.iter().skip(stride / 2).step_by(stride).filter_map(&mut simulate).collect();
         let simulated = columns(&rows);
         let directions = (0..sampler.random.len().pow(2).min(16) * 2).map(|k| (k % 2, k / 2));
-        for ((side, k), reach) in directions.flat_map(|own| [3.0, 8.0, 20.0].map(|reach| (own, reach))) {
+        for ((side, k), reach) in directions.flat_map(|own| [1.0, 2.0, 4.0, 8.0, 20.0, 200.0].map(|reach| (own, reach)))
+        {
             let mut point = points[points.len() / 2].to_vec();
             for (l, &j) in sampler.random.iter().enumerate() {
                 point[j] += [reach, -reach][side ^ (k >> l & 1)] * sampler.units[j];
@@ -174,10 +175,15 @@ pub(super) fn conclude(
         fits: trained.fits,
         ..Summary::converged("solver")
     };
-    let ambiguous = typical.summary.rivals.iter().any(|rival| rival.rise < 1e-2);
+    let is_ambiguous = |j: usize| {
+        let best = typical.fitted.values[j];
+        let mut equals = typical.summary.rivals.iter().filter(|rival| rival.rise < 1e-2);
+        equals
+            .any(|rival| rival.values.get(&parameters[j].name).is_none_or(|own| (own - best).abs() > 1e-2 * best.abs()))
+    };
     let (determined, mut values) = (determined(responses, &trained, &points), Vec::new());
     for (j, mut figures) in figures(problem, &trained, &noise).into_iter().enumerate() {
-        let determined = determined[j] && !ambiguous;
+        let determined = determined[j] && !is_ambiguous(j);
         figures.iter_mut().for_each(|figure| figure.sd = figure.sd.filter(|_| determined));
         let quantiles: IndexMap<String, Figure> =
             PERCENTS.iter().map(f64::to_string).zip(figures[3..].to_vec()).collect();

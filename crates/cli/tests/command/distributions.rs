@@ -124,7 +124,7 @@ fn a_fixed_unknown_is_found_beside_a_random_one() {
             table += &format!("{},{}\n", x + 0.05 * normal(), 2.5 * x + 0.05 * normal());
         }
         let problem = format!(
-            "define = {{ y = \"1*X + 0*b\", z = \"b*X\" }}\nunknown = {{ X = {POSITIVE}, b = 1 }}\n[[data]]\nfile = \"y.csv\"\nsigma = 0.05"
+            "define = {{ y = \"1*X\", z = \"b*X\" }}\nunknown = {{ X = {POSITIVE}, b = 1 }}\n[[data]]\nfile = \"y.csv\"\nsigma = 0.05"
         );
         let result = Folder::with(&[("problem.toml", &problem), ("y.csv", &table)]).solve(&[]);
         assert_close(figure(&result, "b", "value"), 2.5, allowed);
@@ -136,6 +136,14 @@ fn a_fixed_unknown_is_found_beside_a_random_one() {
 fn one_scalar_does_not_determine_two_laws() {
     let result = decay(300, 0.0, |_| vec![2.0]).solve(&[]);
     assert!(warns(&result, "cannot determine") && result["unknowns"]["k"]["determined"] == false, "{result:#}");
+}
+
+#[test]
+fn a_square_does_not_determine_the_sign() {
+    let mut normal = normals(7);
+    let folder = scalar("X^2", "file = \"y.csv\"", (0..500).map(|_| (2.0 + 0.2 * normal()).powi(2)));
+    assert_eq!(folder.solve(&[])["unknowns"]["X"]["determined"], true);
+    assert_eq!(folder.solve(&["--set", "unknown.X.range=[-inf,inf]"])["unknowns"]["X"]["determined"], false);
 }
 
 #[test]

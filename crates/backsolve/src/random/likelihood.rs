@@ -244,6 +244,6 @@ pub fn train(responses: &[Response], study: &Study, mut sampler: Sampler, random
         "The marginal likelihood {}, for a law that is normal (in the logarithm for one bound, and the logit for two). The mean squared misfit is {misfit:.2}, where 1 is expected.",
         if settled { "was maximised" } else { "was still rising, as it does when a spread or an error goes to zero" }
     );
-    sampler.weights.clone_from(&weights);
-    Some(Trained { sampler, anchor: weights, shifts, fits: misfit < MISFIT, account })
+    sampler.weights = weights;
+    Some(Trained { anchor: sampler.clone(), sampler, shifts, fits: misfit < MISFIT, account })
 }

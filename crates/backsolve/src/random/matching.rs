@@ -270,7 +270,7 @@ pub fn train(
     study: &Study,
     start: Sampler,
     (distance, bootstrap): (Option<Distance>, bool),
-    random: &mut impl Rng,
+    random: &mut (impl Rng + Clone),
 ) -> Option<Trained> {
     let matching = Matching::new(comparisons, study, &start, random);
     let mut all: Rows = study.cohorts.iter().map(|cohort| (0..cohort.size).collect()).collect();
@@ -309,16 +309,20 @@ pub fn train(
     }
     let mut sampler = matching.fit(best, &targets, floor)?;
 
+    // Data that do not reject a Gaussian do not prove it, so the error bars come from a law that is free to bend.
+    let anchor = match bootstrap && !study.exact && sampler.hidden == 0 {
+        true => matching.fit(sampler.with_network(WIDTHS[0], &mut random.clone()), &targets, floor)?,
+        false => sampler.clone(),
+    };
     // The bootstrap refits each resample by one Gauss-Newton step.
-    let (mut fit, size) = (Fit::new(&matching, &sampler, &targets, floor), sampler.weights.len());
-    fit.linearise(&sampler.weights, &mut vec![0.0; size], &mut vec![0.0; size])?;
+    let (mut fit, size) = (Fit::new(&matching, &anchor, &targets, floor), anchor.weights.len());
+    fit.linearise(&anchor.weights, &mut vec![0.0; size], &mut vec![0.0; size])?;
     let factor = fit.factor(&vec![0.01 * matching.decay + 1e-10; size])?;
     let shift = |own: &Vec<f64>| {
         let change: Vec<f64> = own.iter().zip(&targets).map(|(own, target)| own - target).collect();
         factor.solve(&apply(fit.jacobian.transpose(), &change))
     };
     let shifts = resampled.iter().map(shift).collect();
-    let matched = sampler.weights.clone();
     distance.into_iter().for_each(|kind| matching.refit(&mut sampler, kind, &all, random));
 
     let chance = floor * if study.exact { 1.0 } else { HELD_OUT as f64 };
@@ -332,5 +336,5 @@ pub fn train(
             chance.sqrt()
         ),
     };
-    Some(Trained { sampler, anchor: matched, shifts, fits, account })
+    Some(Trained { sampler, anchor, shifts, fits, account })
 }

@@ -34,8 +34,8 @@ const MOST_CHANNELS: usize = 24;
 /// A sampler, with what its training showed.
 struct Trained {
     sampler: Sampler,
-    /// The weights about which the bootstrap was made, and how each resample moves them.
-    anchor: Vec<f64>,
+    /// The sampler about which the bootstrap was made, and how each resample moves its weights.
+    anchor: Sampler,
     shifts: Vec<Vec<f64>>,
     fits: bool,
     account: String,

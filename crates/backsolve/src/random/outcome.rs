@@ -2,7 +2,7 @@
 
 use super::Trained;
 use super::response::Response;
-use super::sampler::even_noise;
+use super::sampler::{Sampler, even_noise};
 use super::study::{LEAST_COHORT, Study};
 use crate::calibrate::table_fit;
 use crate::draws::columns;
@@ -63,12 +63,16 @@ fn statistics(draws: Vec<f64>) -> Vec<f64> {
 /// along a direction that hardly matters would leave the linear range.
 fn figures(problem: &Problem, trained: &Trained, noise: &[Vec<f64>]) -> Vec<Vec<Figure>> {
     const STEP: f64 = 1e-4;
-    let of = |weights: &[f64]| -> Vec<Vec<f64>> {
-        columns(&trained.sampler.draws(problem, weights, noise)).into_iter().map(statistics).collect()
+    let of = |sampler: &Sampler, weights: &[f64]| -> Vec<Vec<f64>> {
+        columns(&sampler.draws(problem, weights, noise)).into_iter().map(statistics).collect()
     };
-    let moved =
-        |shift: &Vec<f64>| of(&trained.anchor.iter().zip(shift).map(|(own, by)| own + STEP * by).collect::<Vec<_>>());
-    let (best, anchor) = (of(&trained.sampler.weights), of(&trained.anchor));
+    let moved = |shift: &Vec<f64>| {
+        of(
+            &trained.anchor,
+            &trained.anchor.weights.iter().zip(shift).map(|(own, by)| own + STEP * by).collect::<Vec<_>>(),
+        )
+    };
+    let (best, anchor) = (of(&trained.sampler, &trained.sampler.weights), of(&trained.anchor, &trained.anchor.weights));
     let resampled: Vec<_> = trained.shifts.iter().map(moved).collect();
     let figure = |j: usize, k: usize| {
         let sampling = empirical::sd(&resampled.iter().map(|own| own[j][k]).collect::<Vec<_>>()) / STEP;

@@ -73,7 +73,8 @@ fn stated_noise_is_taken_out_of_the_spread() {
 fn the_bootstrap_gives_the_error_of_a_normal_median() {
     let mut normal = normals(3);
     let result = scalar("log(X)", "file = \"y.csv\"", (0..900).map(|_| 0.3 * normal())).solve(&[]);
-    assert_close(figure(&result, "X", "sd"), 0.3 / 30.0, 0.3);
+    // The median of n normal readings errs by √(π/2n) of their sd.
+    assert_close(figure(&result, "X", "sd"), 1.2533 * 0.3 / 30.0, 0.3);
     assert!((figure(&result, "X", "value") - 1.0).abs() < 0.03);
 }
 

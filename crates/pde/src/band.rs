@@ -139,9 +139,8 @@ impl Band {
     #[inline(always)]
     fn solve<T: Linear>(&self, vector: &mut [T]) {
         for k in 0..self.size {
-            let value = vector[self.pivots[k]];
-            vector[self.pivots[k]] = vector[k];
-            vector[k] = value;
+            vector.swap(k, self.pivots[k]);
+            let value = vector[k];
             for (target, &multiplier) in vector[k + 1..].iter_mut().zip(self.lower(k)) {
                 *target = *target - value * multiplier;
             }

@@ -109,6 +109,9 @@ impl Grid {
         if !self.marks.iter().map(|mark| mark.key).eq(marks.iter().map(|mark| mark.key)) {
             return None;
         }
+        if self.marks.iter().zip(marks).all(|(old, new)| old.at == new.at) {
+            return Some(Grid { marks: marks.to_vec(), vertices: self.vertices.clone() });
+        }
         let carry = |&vertex: &f64| {
             let stretch = self.stretch_at(vertex);
             let (old, new) = (&self.marks[stretch..], &marks[stretch..]);

@@ -16,7 +16,7 @@ use crate::sizes::{Extent, Sizes};
 use crate::step::Stepper;
 use crate::survey::{Flow, Survey};
 use crate::switches::Switches;
-use crate::system::{Form, System, stage};
+use crate::system::{Form, System, Variation, stage};
 use formula::{Axis, Graph, Id, Symbol};
 use std::ops::Range;
 
@@ -185,7 +185,7 @@ impl Model {
 
     /// Whether the equations are linear in the states.
     pub fn is_linear(&self) -> bool {
-        self.marching.as_ref().unwrap_or(&self.first).variation != crate::system::Variation::WithState
+        self.marching.as_ref().unwrap_or(&self.first).variation != Variation::State
     }
 
     pub(crate) fn has_moving_marks(&self) -> bool {
@@ -219,8 +219,7 @@ impl Model {
         operator.run(stage::DIAGNOSIS);
         let Part { block, registers, .. } = &operator.parts[0];
         for transport in &block.transport {
-            let [speed, diffusion, capacity] =
-                [transport.speed, transport.diffusion, transport.capacity].map(|slot| registers.get(slot));
+            let [speed, diffusion, capacity] = transport.coefficients.map(|slot| registers.get(slot));
             if transport.alone && diffusion.iter().zip(capacity).all(|(diffusion, capacity)| diffusion * capacity < 0.0)
             {
                 return Err(Failure::Backward(transport.line));
@@ -264,26 +263,13 @@ impl Model {
         let end = if end > start.at { end } else { start.at + 1e-9 * start.at.abs().max(1e-3) };
         // Events fall at other times in every run, so no steps can be repeated.
         let steps = resolution.time.as_ref().filter(|_| self.guards.is_empty());
-        if let Some(plan) = steps.filter(|_| !self.time.move_with_parameters()) {
-            return self.repeat(resolution, run, mesh, &plan.marks, Some(plan));
-        }
-        let marks = self.time.marks([start.clone(), Mark::fixed(end)], &named[1..], run.parameters, run.inputs);
+        let marks = match steps.filter(|_| !self.time.move_with_parameters()) {
+            Some(plan) => plan.marks.clone(),
+            None => self.time.marks([start.clone(), Mark::fixed(end)], &named[1..], run.parameters, run.inputs),
+        };
         let plan = steps.and_then(|plan| plan.follow(&marks));
-        self.repeat(resolution, run, mesh, &marks, plan.as_ref())
-    }
-
-    fn repeat(
-        &self,
-        resolution: &Resolution,
-        run: &Run,
-        mesh: Mesh,
-        marks: &[Mark],
-        plan: Option<&Grid>,
-    ) -> Result<Solved, Failure> {
-        match plan.map(|plan| self.solve_on(resolution, run, mesh.clone(), marks, Some(plan))) {
-            Some(Ok(solved)) => Ok(solved),
-            _ => self.solve_on(resolution, run, mesh, marks, None),
-        }
+        let repeated = plan.and_then(|plan| self.solve_on(resolution, run, mesh.clone(), &marks, Some(&plan)).ok());
+        repeated.map_or_else(|| self.solve_on(resolution, run, mesh, &marks, None), Ok)
     }
 
     fn solve_on(
@@ -353,7 +339,7 @@ impl Model {
         sizes: &mut Sizes,
     ) -> Result<Point, Failure> {
         let mesh = newton.operator.mesh;
-        let nonlinear = self.first.variation == crate::system::Variation::WithState;
+        let nonlinear = self.first.variation == Variation::State;
         let warm = resolution.start.iter().filter(|_| nonlinear).map(|(old, unknowns)| mesh.interpolate(old, unknowns));
         let cold =
             Guess::attempts(nonlinear, mesh.fields > 0).map(|attempt| self.guess.unknowns(mesh, run, time, attempt));

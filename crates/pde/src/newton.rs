@@ -98,7 +98,7 @@ impl<'a> Newton<'a> {
     }
 
     fn is_linear(&self) -> bool {
-        self.operator.system.variation != Variation::WithState
+        self.operator.system.variation != Variation::State
     }
 
     fn factor(&mut self, sizes: &Sizes) -> Result<(), Failure> {
@@ -142,7 +142,7 @@ impl<'a> Newton<'a> {
     pub fn correct(&mut self, point: &mut Point, sizes: &mut Sizes, tolerance: f64) -> Result<(), Failure> {
         let variation = self.operator.system.variation;
         let mut refresh =
-            variation == Variation::WithTime || !self.is_factored(if self.is_linear() { 1e-11 } else { 1e-3 });
+            variation == Variation::Time || !self.is_factored(if self.is_linear() { 1e-11 } else { 1e-3 });
         let mut previous = f64::NAN;
         for _ in 0..MOST_STAGE_ITERATIONS {
             self.find_update(&point.unknowns, refresh, sizes)?;
@@ -271,7 +271,7 @@ impl<'a> Newton<'a> {
     ) -> Result<(), Failure> {
         self.work.evaluations += 1;
         self.operator.evaluate(unknowns);
-        if self.operator.system.variation != Variation::WithShift || !self.is_factored(1e-11) {
+        if self.operator.system.variation != Variation::Shift || !self.is_factored(1e-11) {
             sizes.reach(unknowns);
             self.factor(sizes)?;
         }

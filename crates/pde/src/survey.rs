@@ -64,8 +64,7 @@ impl Survey {
         let (interior, count) = (&operator.parts[0], mesh.element.degree + 1);
         let share = length / self.elapsed;
         for transport in &interior.block.transport {
-            let [speed, diffusion, capacity] =
-                [transport.speed, transport.diffusion, transport.capacity].map(|slot| interior.registers.get(slot));
+            let [speed, diffusion, capacity] = transport.coefficients.map(|slot| interior.registers.get(slot));
             for element in 0..mesh.elements {
                 let mean = |values: &[f64]| values[element * count..][..count].iter().sum::<f64>() / count as f64;
                 let magnitude =

@@ -126,14 +126,13 @@ pub struct Outputs {
 
 /// The coefficients with which a field's own equation carries, spreads and stores it.
 #[derive(Clone, Copy, Debug)]
-pub struct Transport {
+pub struct Transport<T = Slot> {
     pub field: usize,
     pub line: usize,
     /// Whether no other field diffuses or is stored in the equation.
     pub alone: bool,
-    pub speed: Slot,
-    pub diffusion: Slot,
-    pub capacity: Slot,
+    /// Speed, diffusion and capacity.
+    pub coefficients: [T; 3],
 }
 
 #[derive(Clone, Debug)]
@@ -152,12 +151,12 @@ pub struct Block {
     pub bases: Vec<Slot>,
 }
 
-/// How the Jacobian changes during a run.
+/// What the Jacobian changes with during a run. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Variation {
-    WithShift,
-    WithTime,
-    WithState,
+    Shift,
+    Time,
+    State,
 }
 
 #[derive(Clone, Debug)]
@@ -199,10 +198,8 @@ impl System {
             if let Some(coefficients) = stabilise::coefficients(graph, field, balance) {
                 let shape = Shape::of(graph, balance);
                 let alone = shape.diffusing.iter().chain(&shape.stored).all(|&other| other == field);
-                transport.push((
-                    (field, balance.line, alone),
-                    coefficients.map(|id| interior.bind(graph, id, None, shift, latches)),
-                ));
+                let bound = coefficients.map(|id| interior.bind(graph, id, None, shift, latches));
+                transport.push(Transport { field, line: balance.line, alone, coefficients: bound });
                 let (added, value) =
                     (stabilise::added_diffusion(graph, field, coefficients, spacing), State::Field(field).id(graph));
                 let slope = graph.derivative(X, value);
@@ -241,7 +238,7 @@ impl System {
                 }
             }
         }
-        let mut variation = Variation::WithShift;
+        let mut variation = Variation::Shift;
         let mut blocks = leaves.into_iter().zip(rows).zip([transport, Vec::new()]).enumerate().map(
             |(index, ((leaves, rows), transport))| {
                 leaves.compile(graph, rows, &transport, shift, index == 0, &mut variation)
@@ -331,7 +328,7 @@ impl Leaves {
         mut self,
         graph: &mut Graph,
         mut rows: Vec<(Port, Id, usize)>,
-        transport: &[((usize, usize, bool), [Id; 3])],
+        transport: &[Transport<Id>],
         shift: Id,
         interior: bool,
         variation: &mut Variation,
@@ -383,7 +380,8 @@ impl Leaves {
         let formulas = |kind: usize| partials.iter().flat_map(move |of| of[kind].iter().map(|partial| partial.2));
         let jacobian: Vec<Id> = formulas(0).chain(formulas(1)).collect();
         let tangent: Vec<Id> = formulas(2).chain(calls.iter().flat_map(|call| call.1.arguments.clone())).collect();
-        let diagnosis: Vec<Id> = transport.iter().flat_map(|found| found.1).chain(bases.iter().copied()).collect();
+        let diagnosis: Vec<Id> =
+            transport.iter().flat_map(|found| found.coefficients).chain(bases.iter().copied()).collect();
         let program = Program::compile(graph, &inputs, &[&values.concat(), &jacobian, &tangent, &diagnosis]);
 
         // A residual that steps with the state is not linear, though its Jacobian may be constant.
@@ -393,7 +391,7 @@ impl Leaves {
             .into_iter()
             .filter(|&id| id != shift && matches!(graph.node(id), Node::Symbol(_)))
         {
-            let needed = [Variation::WithShift, Variation::WithTime, Variation::WithState][program.stage_of(id)];
+            let needed = [Variation::Shift, Variation::Time, Variation::State][program.stage_of(id)];
             *variation = if needed > *variation { needed } else { *variation };
         }
         let outputs = |kind: usize| {
@@ -424,9 +422,11 @@ impl Leaves {
             storages: outputs(1),
             transport: transport
                 .iter()
-                .map(|&((field, line, alone), ids)| {
-                    let [speed, diffusion, capacity] = ids.map(|id| program.output(id));
-                    Transport { field, line, alone, speed, diffusion, capacity }
+                .map(|&Transport { field, line, alone, coefficients }| Transport {
+                    field,
+                    line,
+                    alone,
+                    coefficients: coefficients.map(|id| program.output(id)),
                 })
                 .collect(),
             bases: bases.iter().map(|&id| program.output(id)).collect(),

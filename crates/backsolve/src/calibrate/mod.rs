@@ -10,12 +10,13 @@ mod objective;
 mod posterior;
 pub(crate) mod readings;
 mod refine;
+mod residuals;
 mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
 pub(crate) use functions::Smoothness;
 pub use misfit::Misfit;
-pub(crate) use verdict::table_fit;
+pub(crate) use residuals::table_fit;
 
 use crate::Progress;
 use crate::error::{Error, ErrorKind, Errors};

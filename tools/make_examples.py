@@ -27,7 +27,8 @@ def pairs(outer: ArrayLike, inner: ArrayLike) -> tuple[Array, Array]:
 
 
 def noisy(values: ArrayLike, sigma: ArrayLike, decimals: int, rng: Generator) -> Array:
-    return np.round(rng.normal(values, sigma), decimals) + 0.0
+    drawn = rng.normal(np.asarray(values, dtype=float), np.asarray(sigma, dtype=float))
+    return np.asarray(np.round(drawn, decimals) + 0.0, dtype=np.float64)
 
 
 def march(
@@ -155,7 +156,7 @@ def battery(rng: Generator) -> Tables:
 
 def layered_soil(rng: Generator) -> Tables:
     """Finite volumes in w = exp(alpha h), in which the equation is linear; the layers meet at a node."""
-    cells, alpha, rain = 500, 0.04, {0: 0.02, 4: 0.6, 10: 0.2, 16: 0.0}
+    cells, alpha, rain = 500, 0.04, {0.0: 0.02, 4: 0.6, 10: 0.2, 16: 0.0}
     dz = 100 / cells
     in_top = (np.arange(cells) + 0.5) * dz < 40
     conductivity, halves = np.where(in_top, 2.0, 0.8), np.where(in_top, 0.34, 0.3) * dz / 2
@@ -179,7 +180,11 @@ def layered_soil(rng: Generator) -> Tables:
 
 
 def fed_batch(rng: Generator) -> Tables:
-    schedules = {1: {0: 0, 7: 0.02}, 2: {0: 0, 5: 0.01, 9: 0.05, 13: 0}, 3: {0: 0.005, 8: 0.035}}
+    schedules: dict[int, dict[float, float]] = {
+        1: {0: 0, 7: 0.02},
+        2: {0: 0, 5: 0.01, 9: 0.05, 13: 0},
+        3: {0: 0.005, 8: 0.035},
+    }
 
     def rates(y: Array, feed: float) -> Array:
         biomass, substrate, volume = y

@@ -19,7 +19,7 @@ def solve(program: str, text: str, method: str, high: Columns, low: Columns | No
                 write(folder / f"{name}.csv", columns)
                 text += f'[[data]]\nfile = "{name}.csv"\nfidelity = "{name}"\n'
         (folder / "problem.toml").write_text(text)
-        command = [program, "solve", folder, "-o", folder / "result", "--json", "--threads", "1"]
+        command = [program, "solve", str(folder), "-o", str(folder / "result"), "--json", "--threads", "1"]
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         done = subprocess.run([*command, "--set", f"options.method={method}"], stdout=subprocess.PIPE, check=True)
         return json.loads(done.stdout) | {"seconds": sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before}

@@ -89,5 +89,9 @@ pub fn growing_variances(residuals: &[f64], values: &[f64], freedom: f64) -> Opt
     let (least, floor) =
         [0.01, 0.03, 0.1, 0.3].map(|floor| (deviance(floor), floor)).into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
     let scale = level(floor) / freedom;
-    (freedom >= 5.0 && deviance(1e3) - least > CLEAR).then(|| shape(floor).map(|shape| shape * scale).collect())
+    // Residuals that follow their neighbours are fewer witnesses than they seem.
+    let even: Vec<f64> = residuals.iter().zip(shape(floor)).map(|(r, shape)| r / shape.sqrt()).collect();
+    let memory = (even.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / level(floor)).max(0.0).powi(2);
+    (freedom >= 5.0 && (deviance(1e3) - least) * (1.0 - memory) / (1.0 + memory) > CLEAR)
+        .then(|| shape(floor).map(|shape| shape * scale).collect())
 }

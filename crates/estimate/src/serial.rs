@@ -23,7 +23,7 @@ pub struct Serial {
     pub lag_one: f64,
     /// The covariance of `influence`ᵀ·errors.
     pub spread: Mat<f64>,
-    /// The degrees of freedom of the residuals. The doubt about the correlation is in `spread` already.
+    /// The degrees of freedom of that estimate.
     pub freedom: f64,
 }
 
@@ -68,13 +68,19 @@ pub fn assess(residuals: &[f64], influence: MatRef<f64>, series: &[Vec<usize>]) 
     {
         return None;
     }
-    let mut spread = Mat::zeros(influence.ncols(), influence.ncols());
+    // A plain mean would be ruled by the rare candidates of very long memory, so sizes are averaged by their logarithms.
+    let (mut spread, mut log_size) = (Mat::zeros(influence.ncols(), influence.ncols()), 0.0);
     for (candidate, [log_likelihood, variance]) in weighed {
         let weight = (log_likelihood - peak).exp() / mass;
-        if weight > 1e-4 {
-            candidate.add_sandwich(weight * variance, influence, series, &mut spread);
+        if weight > 1e-5 {
+            let own = candidate.sandwich(influence, series);
+            let size = own.norm_l2().max(f64::MIN_POSITIVE);
+            spread += own * (weight / size);
+            log_size += weight * (size * variance).ln();
         }
     }
+    spread *= log_size.exp();
+    let freedom = (2.0 * freedom * (1.0 - lag_one * lag_one) / (1.0 + lag_one * lag_one)).max(10.0).min(freedom);
     Some(Serial { lag_one: lag_one.min(1.0), spread, freedom })
 }
 
@@ -122,18 +128,20 @@ impl Candidate {
         [-0.5 * (log_determinant + freedom * variance.ln()) - absorbed, variance]
     }
 
-    /// Adds `factor`·BᵀCB, with C this candidate's correlation matrix.
-    fn add_sandwich(self, factor: f64, influence: MatRef<f64>, series: &[Vec<usize>], spread: &mut Mat<f64>) {
+    /// BᵀCB, with C this candidate's correlation matrix.
+    fn sandwich(self, influence: MatRef<f64>, series: &[Vec<usize>]) -> Mat<f64> {
         let size = influence.ncols();
+        let mut spread = Mat::zeros(size, size);
         for series in series {
             let mut earlier = vec![0.0; size];
             for &row in series {
                 for (k, l) in (0..size).flat_map(|k| (0..size).map(move |l| (k, l))) {
                     let (a, b) = (influence[(row, k)], influence[(row, l)]);
-                    spread[(k, l)] += factor * (a * b + self.share * (a * earlier[l] + earlier[k] * b));
+                    spread[(k, l)] += a * b + self.share * (a * earlier[l] + earlier[k] * b);
                 }
                 (0..size).for_each(|k| earlier[k] = self.correlation * (earlier[k] + influence[(row, k)]));
             }
         }
+        spread
     }
 }

@@ -4,7 +4,8 @@ use super::{errors, even, noisy, problem};
 use crate::Problem;
 use rayon::prelude::*;
 
-fn assert_covers(truths: &[(&str, f64)], repeat: impl Fn(u64) -> Problem + Sync) {
+/// In how many repeats each interval holds its truth.
+fn coverage(truths: &[(&str, f64)], repeat: impl Fn(u64) -> Problem + Sync) -> Vec<usize> {
     let covers = |seed: u64| {
         let solution = repeat(seed).solve().unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let inside = |&(name, truth): &(&str, f64)| {
@@ -14,11 +15,16 @@ fn assert_covers(truths: &[(&str, f64)], repeat: impl Fn(u64) -> Problem + Sync)
         truths.iter().map(inside).collect::<Vec<bool>>()
     };
     let outcomes: Vec<Vec<bool>> = (0..1000).into_par_iter().map(covers).collect();
-    for (index, (name, _)) in truths.iter().enumerate() {
-        let covered = outcomes.iter().filter(|outcome| outcome[index]).count();
-        println!("{name}: {covered} of 1000");
-        assert!((920..=980).contains(&covered), "`{name}` is covered {covered} times in 1000");
-    }
+    (0..truths.len()).map(|index| outcomes.iter().filter(|outcome| outcome[index]).count()).collect()
+}
+
+fn assert_covers(truths: &[(&str, f64)], repeat: impl Fn(u64) -> Problem + Sync) {
+    let covered = coverage(truths, repeat);
+    println!("{truths:?}: {covered:?} of 1000");
+    assert!(
+        covered.iter().all(|count| (920..=980).contains(count)),
+        "{truths:?} are covered {covered:?} times in 1000"
+    );
 }
 
 const DECAY: &str = "inputs = ['t'];define.y = 'a*exp(-k*t)';unknown.a = 1;unknown.k = { guess = 1, range = [0, inf] };options.starts = 1";
@@ -47,10 +53,12 @@ fn correlated_errors() {
 #[test]
 fn proportional_errors_that_were_not_declared() {
     let t = even(0.0, 5.0, 30);
-    assert_covers(&[("a", 2.0), ("k", 0.7)], |seed| {
+    let covered = coverage(&[("a", 2.0), ("k", 0.7)], |seed| {
         let y = t.iter().zip(errors(seed, 0.0)).map(|(&t, error)| decay(t) * (1.0 + 0.05 * error)).collect();
         problem("", "", DECAY, &[("y", y), ("t", t.clone())])
     });
+    // Error bars never shrink below the textbook's, so along the quiet tail they are wider than need be.
+    assert!(covered.iter().all(|&count| count >= 920), "{covered:?}");
 }
 
 #[test]

@@ -156,7 +156,7 @@ def battery(rng: Generator) -> Tables:
 
 def layered_soil(rng: Generator) -> Tables:
     """Finite volumes in w = exp(alpha h), in which the equation is linear; the layers meet at a node."""
-    cells, alpha, rain = 500, 0.04, {0.0: 0.02, 4: 0.6, 10: 0.2, 16: 0.0}
+    cells, alpha, rain = 500, 0.04, {0.0: 0.02, 4.0: 0.6, 10.0: 0.2, 16.0: 0.0}
     dz = 100 / cells
     in_top = (np.arange(cells) + 0.5) * dz < 40
     conductivity, halves = np.where(in_top, 2.0, 0.8), np.where(in_top, 0.34, 0.3) * dz / 2

@@ -25,8 +25,6 @@ pub struct Level {
     pub sigma: f64,
     /// The degrees of freedom behind it.
     pub freedom: f64,
-    /// Whether it leans on other groups.
-    pub pooled: bool,
 }
 
 /// The level of each group, or `None` if the fit leaves no residuals to estimate it from.
@@ -38,11 +36,7 @@ pub fn levels(groups: &[Scatter]) -> Option<Vec<Level>> {
         // A group that borrows much leans on one common level, and then has that level's freedom.
         let weight = borrowed * (1.0 + borrowed);
         let variance = (group.sum + weight * common * group.scale.powi(2)) / (group.freedom + weight);
-        Level {
-            sigma: variance.sqrt().max(LEAST_NOISE * group.scale),
-            freedom: group.freedom + borrowed,
-            pooled: borrowed > 0.01,
-        }
+        Level { sigma: variance.sqrt().max(LEAST_NOISE * group.scale), freedom: group.freedom + borrowed }
     };
     (total > 0.5).then(|| groups.iter().map(level).collect())
 }

@@ -102,11 +102,7 @@ pub fn implied_sigmas(
         let found = noise::levels(&unstated.iter().map(scatter).collect::<Vec<_>>());
         // With exact readings the functions can absorb every residual, and the least errors stand.
         let least = |&k: &usize| {
-            Some(Level {
-                sigma: objective.least_sigmas.as_ref()?[groups[k].rows.start],
-                freedom: f64::INFINITY,
-                pooled: false,
-            })
+            Some(Level { sigma: objective.least_sigmas.as_ref()?[groups[k].rows.start], freedom: f64::INFINITY })
         };
         let found = found.or_else(|| unstated.iter().map(least).collect());
         for (&k, level) in unstated.iter().zip(found.into_iter().flatten()) {

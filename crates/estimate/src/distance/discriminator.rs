@@ -5,6 +5,7 @@
 
 use crate::empirical::normal;
 use crate::lbfgs;
+use crate::linear::dot;
 use crate::objective::Differentiable;
 
 const NEURONS: usize = 48;
@@ -32,10 +33,6 @@ impl Discriminator {
         let at = |point| neurons().map(move |neuron| (dot(neuron, point) + neuron[self.dimension]).tanh());
         points.chunks_exact(self.dimension).flat_map(at).collect()
     }
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 /// ln(1 + eˣ), and its slope.

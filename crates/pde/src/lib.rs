@@ -5,14 +5,12 @@
 //! [`Model::solve`] runs them on a [`Resolution`], and reads the solution at [`Probe`]s.
 
 mod adjoint;
-mod band;
 mod boundary;
 mod element;
 mod equations;
 mod grid;
 mod guess;
 mod initial;
-mod lanes;
 mod march;
 mod matching;
 mod mesh;
@@ -30,6 +28,8 @@ mod switches;
 mod system;
 mod tableau;
 mod visited;
+
+use ::band::{self, lanes};
 
 pub use adjoint::Tape;
 pub use equations::{Condition, Equation, Equations, Failure, Fault, Jump, Place, Space, State, Trigger};

@@ -2,6 +2,7 @@
 
 use std::ops::{Add, AddAssign, Mul, Sub};
 
+/// How many travel together.
 pub const WIDTH: usize = 4;
 
 /// What the linear operations act on: a number, or a group of derivatives.
@@ -13,6 +14,7 @@ pub trait Linear:
 impl Linear for f64 {}
 impl Linear for Lanes {}
 
+/// One group of derivatives.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(align(32))]
 pub struct Lanes(pub [f64; WIDTH]);
@@ -63,6 +65,7 @@ pub fn add_scaled<T: Linear>(target: &mut [T], factor: f64, source: &[T]) {
     }
 }
 
+/// The sum of the values, each times its weight.
 #[inline(always)]
 pub fn dot<T: Linear>(weights: &[f64], values: &[T]) -> T {
     weights.iter().zip(values).fold(T::default(), |sum, (&weight, &value)| sum + value * weight)

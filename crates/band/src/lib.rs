@@ -4,6 +4,8 @@
 //! follows the staircase that the elements make, which is a third of the full band's work. Pivots
 //! are compared after scaling rows and columns, so the choice does not depend on units.
 
+pub mod lanes;
+
 use crate::lanes::{Linear, add_scaled, dot};
 use multiversion::multiversion;
 
@@ -179,6 +181,13 @@ impl Bordered {
         Bordered { band, columns: border.clone(), rows: border, corner: Band::new(vec![[0, lumped]; lumped]) }
     }
 
+    /// A matrix with no border, whose entries lie within `reach` of the diagonal.
+    pub fn banded(size: usize, reach: usize) -> Bordered {
+        let band = Band::new((0..size).map(|row| [row.saturating_sub(reach), size.min(row + reach + 1)]).collect());
+        Bordered { band, columns: Vec::new(), rows: Vec::new(), corner: Band::new(Vec::new()) }
+    }
+
+    /// Makes every entry zero.
     pub fn clear(&mut self) {
         for entries in [&mut self.band.entries, &mut self.columns, &mut self.rows, &mut self.corner.entries] {
             entries.fill(0.0);
@@ -192,6 +201,7 @@ impl Bordered {
         self.columns.iter_mut().skip(row).step_by(self.band.size).for_each(|entry| *entry = 0.0);
     }
 
+    /// One entry, which must lie in the band or the border.
     #[inline(always)]
     pub fn entry(&mut self, row: usize, column: usize) -> &mut f64 {
         let size = self.band.size;

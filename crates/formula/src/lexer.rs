@@ -57,6 +57,10 @@ pub fn tokens(text: &str) -> Result<Vec<(Token<'_>, Span)>, SyntaxError> {
             ((open.is_empty() && !dangling).then_some(Token::EndOfLine), 1)
         } else if c.is_whitespace() {
             (None, c.len_utf8())
+        } else if matches!(tokens.last(), Some((Token::Name("on"), _))) {
+            // A mesh's groups are named freely, so the rest of the line is one name.
+            let name = rest[..rest.find(['#', '\n']).unwrap_or(rest.len())].trim_end();
+            (Some(Token::Name(name)), name.len())
         } else if c.is_ascii_digit() || c == '.' {
             let length = number_length(rest);
             let value = rest[..length].parse().ok().filter(|value: &f64| value.is_finite()).ok_or_else(|| {

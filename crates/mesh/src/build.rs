@@ -153,7 +153,7 @@ impl Mesh {
         }
     }
 
-    /// The mesh with every point moved. With `curved`, its cells are of second order, and follow the move closely.
+    /// The mesh with every point moved. With `curved`, all its cells become of second order, and follow the move closely.
     pub fn moved(&self, curved: bool, to: impl Fn(Point) -> Point) -> Result<Mesh, MeshError> {
         let mut parts = self.parts();
         parts.nodes.iter_mut().for_each(|node| *node = to(*node));
@@ -161,7 +161,7 @@ impl Mesh {
             let shape = self.shapes[cell];
             (cell as u32, shape.lattice().iter().map(|&node| to(self.map(cell, shape.mean(node)).0)).collect())
         };
-        parts.curves = (0..self.cells()).filter(|_| curved).map(lattice).collect();
+        parts.curves = (0..self.cells()).filter(|&cell| curved || self.is_curved(cell)).map(lattice).collect();
         Mesh::new(parts)
     }
 
@@ -192,7 +192,7 @@ impl Mesh {
     }
 
     /// Forgets the extra nodes of second-order cells that are straight.
-    pub(crate) fn straighten(&mut self) {
+    fn straighten(&mut self) {
         let mut curves = std::mem::take(&mut self.curves);
         curves.retain(|&cell, nodes| {
             let (cell, shape) = (cell as usize, self.shapes[cell as usize]);

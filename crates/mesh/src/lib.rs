@@ -6,6 +6,7 @@
 mod boundary;
 mod build;
 mod error;
+mod gmsh;
 mod locate;
 mod refine;
 mod regular;

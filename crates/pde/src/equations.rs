@@ -55,6 +55,8 @@ pub enum Place {
     Start,
     /// At the lower (0) or upper (1) end of space. Further coordinates, which this solver lacks, count on from 2.
     End(usize),
+    /// On the facets of this entry of the mesh's groups.
+    Group(usize),
     /// At each end that still needs it.
     Boundary,
 }
@@ -114,6 +116,10 @@ pub struct Equations {
     pub jumps: Vec<Jump>,
     /// Space, if there is any.
     pub space: Option<Space>,
+    /// The cells that fill space, if the user gives them. A [`Place::End`] is then the boundaries with that `end`.
+    pub mesh: Option<std::sync::Arc<::mesh::Mesh>>,
+    /// For each region of the mesh, the number of the function of the coordinates that is 1 in it and 0 outside.
+    pub regions: Vec<usize>,
     /// The start of time, if there is any.
     pub start: Option<Id>,
     /// The user's own first guess at states, which goes before all others.

@@ -109,6 +109,7 @@ impl Problem {
         match condition.place {
             Place::Start => face(Axis::Time, 0).into_iter().collect(),
             Place::End(index) => end(index).into_iter().collect(),
+            Place::Group(_) => Vec::new(),
             Place::Boundary => (0..2 * self.scope.spaces().len()).filter(is_open).filter_map(end).collect(),
         }
     }

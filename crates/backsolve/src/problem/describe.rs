@@ -178,6 +178,7 @@ impl Problem {
         let because = reason.map_or(String::new(), |reason| format!(", because {reason}"));
         sections.extend(by_network.then(|| format!("The states will be a physics-informed network{because}.\n")));
         sections.extend(self.has_random_unknowns().then(|| self.describe_study()).transpose()?);
+        sections.extend(self.describe_mesh());
         let mut add = |headings: &[&str], rows: Vec<Vec<String>>| {
             sections.extend((!rows.is_empty()).then(|| columns(headings, &rows)))
         };

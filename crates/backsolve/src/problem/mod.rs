@@ -8,6 +8,7 @@ mod entry;
 mod link;
 mod lookup;
 mod lower;
+mod meshed;
 mod points;
 mod scope;
 mod sought;
@@ -81,8 +82,8 @@ impl Problem {
     }
 
     /// The model alone, for simulation and prediction.
-    pub(crate) fn without_data(source: Source, labels: Option<Labels>) -> Result<Problem, Error> {
-        let spec = Spec::read(&source)?;
+    pub(crate) fn without_data(mut source: Source, labels: Option<Labels>) -> Result<Problem, Error> {
+        let spec = Spec::read(&mut source)?;
         let statements = statements::parse(&source, &spec)?;
         if statements::can_march(&spec, &statements) {
             let marched = Problem::lower(source.clone(), spec.clone(), statements.clone(), true, labels.clone());

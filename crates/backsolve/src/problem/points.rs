@@ -105,6 +105,7 @@ impl Problem {
     /// Refuses empty cells and points outside the domain. A forecast may pass the end of time.
     pub(crate) fn check_points(&self, points: &Points, formula: Id, bounded_in_time: bool) -> Result<(), BadRow> {
         let (needed, inside) = (self.needs(formula), self.scope.graph.within(&[formula]));
+        let is_on_mesh = self.check_on_mesh(points, &needed)?;
         for variable in self
             .scope
             .variables
@@ -120,6 +121,9 @@ impl Problem {
             else {
                 continue;
             };
+            if is_on_mesh && axis != Axis::Time {
+                continue;
+            }
             let slack = 1e-9 * Some(high - low).filter(|span| span.is_finite()).unwrap_or(0.0);
             let high = if axis == Axis::Time && !bounded_in_time { f64::INFINITY } else { high };
             if let Some(row) = column.iter().position(|&value| value < low - slack || value > high + slack) {

@@ -69,6 +69,8 @@ pub struct Scope {
     pub labels: Labels,
     pub clock: Option<Clock>,
     pub coverage: Vec<Coverage>,
+    /// For each region of the mesh, its name in formulas and the number of its function.
+    pub regions: Vec<(String, usize)>,
     /// Formulas under [define] that have been lowered, by number and arguments.
     pub lowered: HashMap<(usize, Vec<Id>), Result<Id, Error>>,
 }
@@ -124,6 +126,7 @@ impl Scope {
             };
             scope.meanings.extend(meaning.map(|meaning| (name.name.clone(), meaning)));
         }
+        scope.declare_regions(spec);
         if scope.parameters.len().max(spec.states.len()) > MOST_UNKNOWNS {
             errors.add(Error::input(
                 format!("the problem has more than {MOST_UNKNOWNS} unknown numbers or states"),

@@ -1,4 +1,4 @@
-//! What a problem is made from: its text, overrides, and tables. A result keeps it whole.
+//! What a problem is made from: its text, overrides, tables and mesh. A result keeps it whole.
 
 use super::Representation;
 use crate::error::{Error, Place};
@@ -21,10 +21,12 @@ pub struct Source {
     pub(crate) text: String,
     pub(crate) overrides: Vec<String>,
     tables: BTreeMap<String, Arc<Table>>,
+    /// The mesh, with the entry under [domain] that it was read for.
+    pub(super) mesh: Option<(String, Arc<mesh::Mesh>)>,
     /// How each unknown function is represented, once a fit has chosen.
     pub(crate) representations: Vec<Representation>,
     #[serde(skip)]
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
 }
 
 impl Source {
@@ -36,6 +38,7 @@ impl Source {
             text,
             overrides: Vec::new(),
             tables: BTreeMap::new(),
+            mesh: None,
             representations: Vec::new(),
             folder: PathBuf::new(),
         }

@@ -4,6 +4,7 @@ use super::Source;
 use super::density::Density;
 use super::entry::{Entry, Formula, Origin, Text};
 use super::lookup::{Interpolation, Outside};
+use super::meshed::Meshed;
 use super::training::Training;
 use crate::error::{Error, Errors};
 use estimate::distance::Distance;
@@ -143,6 +144,7 @@ pub struct Spec {
     pub inputs: Vec<Name>,
     pub equations: Text,
     pub domain: Vec<Coordinate>,
+    pub mesh: Option<Meshed>,
     pub definitions: Vec<(Name, Definition)>,
     pub unknowns: Vec<Unknown>,
     pub data: Vec<Data>,
@@ -150,8 +152,9 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub fn read(source: &Source) -> Result<Spec, Error> {
+    pub fn read(source: &mut Source) -> Result<Spec, Error> {
         let document = source.document()?;
+        let (mesh, spaces) = Meshed::read(source, &document)?.unzip();
         let root = Entry::root(source, &document);
         let mut errors = Errors::default();
         errors.keep(root.allow(&[
@@ -171,6 +174,7 @@ impl Spec {
         let mut section =
             |key: &str| root.get(key).and_then(|section| errors.keep(section.entries())).unwrap_or_default();
         let [domain, define, unknowns] = ["domain", "define", "unknown"].map(&mut section);
+        let domain = domain.into_iter().filter(|entry| entry.key() != "mesh").collect();
         let list = |key: &str| root.get(key).map_or(Vec::new(), |list| list.items());
         let equations =
             root.optional("equations", |entry| Ok(Text { text: entry.string()?, origin: entry.origin.clone() }));
@@ -178,7 +182,8 @@ impl Spec {
             states: each(&mut errors, list("states"), state),
             inputs: each(&mut errors, list("inputs"), name),
             equations: errors.keep(equations).flatten().unwrap_or_default(),
-            domain: each(&mut errors, domain, coordinate),
+            domain: [spaces.unwrap_or_default(), each(&mut errors, domain, coordinate)].concat(),
+            mesh,
             definitions: each(&mut errors, define, definition),
             unknowns: each(&mut errors, unknowns, unknown),
             data: each(&mut errors, list("data"), data),
@@ -196,7 +201,7 @@ fn name(entry: &Entry) -> Result<Name, Error> {
     Ok(Name { name: entry.string()?.trim().into(), origin: entry.origin.clone() })
 }
 
-fn names(entry: &Entry) -> Result<Vec<Name>, Error> {
+pub(super) fn names(entry: &Entry) -> Result<Vec<Name>, Error> {
     let names: Vec<Name> = entry.items().iter().map(name).collect::<Result<_, _>>()?;
     let repeats = (1..names.len()).any(|k| names[..k].iter().any(|earlier| earlier.name == names[k].name));
     if repeats || !(1..=formula::MOST_ARGUMENTS).contains(&names.len()) {
@@ -239,11 +244,6 @@ fn coordinate(entry: &Entry) -> Result<Coordinate, Error> {
         ("weeks", 604800.0),
         ("years", 31557600.0),
     ];
-    if entry.key() == "mesh" {
-        return Err(
-            entry.key_error("meshes are not supported", "the solver takes one coordinate of space, as in x = [0, 1]")
-        );
-    }
     let is_time = entry.key() == "t";
     let range = match entry.value {
         Value::Table(_) => {

@@ -39,7 +39,11 @@ pub fn can_march(spec: &Spec, statements: &[Statement]) -> bool {
 pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Equations, Error> {
     let (spec, source) = (lowering.spec, lowering.source);
     let mut errors = Errors::default();
-    let mut equations = Equations::default();
+    let mut equations = Equations {
+        mesh: spec.mesh.as_ref().map(|meshed| meshed.mesh.clone()),
+        regions: lowering.scope.regions.iter().map(|region| region.1).collect(),
+        ..Equations::default()
+    };
     for coordinate in &spec.domain {
         let ends = lowering.ends(&coordinate.name.name)?;
         let [low, high] = ends.map(|end| lowering.scope.graph.value(end));
@@ -68,6 +72,10 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
         let mut reader = Reader { lowering, equations: &mut equations, statement, line };
         errors.keep(match &statement.holds {
             Holds::Everywhere => reader.equation(states.next().map(|state| &state.name[..])),
+            Holds::On(names, span) if let Some(meshed) = &spec.mesh => match meshed.places(names) {
+                Ok(places) => places.into_iter().try_for_each(|place| reader.condition(place)),
+                Err((message, remedy)) => Err(spec.equations.error(source, span, message, remedy)),
+            },
             Holds::On(name, _) if name == "boundary" && reader.equations.space.is_some() => {
                 reader.condition(Place::Boundary)
             }
@@ -206,6 +214,11 @@ impl<'b> Reader<'_, 'b> {
             return self.jump(Trigger::Times(ids));
         }
         for (side, position) in sides.into_iter().zip(positions) {
+            if let Some(meshed) = &self.lowering.spec.mesh
+                && let Err((message, remedy)) = meshed.check_end(side.map(|side| lower_face + side), name, &shown)
+            {
+                return Err(self.lowering.error(position, context, message, remedy));
+            }
             let remedy = format!(
                 "`{name}` runs from {} to {}; a value inside is a measurement, and belongs under [[data]]",
                 shown[0], shown[1]

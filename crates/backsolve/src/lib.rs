@@ -35,6 +35,7 @@ mod random;
 mod solution;
 #[cfg(test)]
 mod verification;
+mod workers;
 
 pub use calibrate::Misfit;
 pub use error::{Diagnostic, Error, ErrorKind, Place};
@@ -42,6 +43,7 @@ pub use predict::{Forecast, Prediction, simulate};
 pub use problem::{Problem, Source};
 pub use solution::{Solution, summary};
 pub use table::{Column, Table};
+pub use workers::Workers;
 
-/// Hears what a long run is doing.
+/// Hears what a long run is doing. [`Workers`] can stop one.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);

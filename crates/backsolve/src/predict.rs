@@ -29,6 +29,8 @@ pub struct Prediction {
 pub struct Forecast {
     /// Changes to the problem, as for [`Source::set`]: other forcing, or other known numbers.
     pub overrides: Vec<String>,
+    /// Tables that those changes name, as for [`Source::supplying`].
+    pub tables: Vec<Table>,
     /// Whether each sd is that of a new reading, with its measurement error, rather than the model's.
     pub new_reading: bool,
 }
@@ -276,8 +278,7 @@ impl Solution {
 
     /// The same under other forcing or known numbers, or with the error of a new reading.
     pub fn forecast(&self, points: &Table, forecast: &Forecast) -> Result<Prediction, Error> {
-        let changed =
-            (!forecast.overrides.is_empty()).then(|| self.changed_problem(&forecast.overrides)).transpose()?;
+        let changed = (!forecast.overrides.is_empty()).then(|| self.changed_problem(forecast)).transpose()?;
         let (found, mut warnings) =
             changed.as_ref().unwrap_or(&self.problem).predict_table(points, &self.fitted.values, Some(self))?;
         let loose: Vec<&String> =
@@ -310,8 +311,9 @@ impl Solution {
         Ok(Prediction { table: points.with_columns(columns), warnings })
     }
 
-    fn changed_problem(&self, overrides: &[String]) -> Result<Problem, Error> {
+    fn changed_problem(&self, Forecast { overrides, tables, .. }: &Forecast) -> Result<Problem, Error> {
         let source = overrides.iter().fold(self.problem.source.clone(), |source, set| source.set(set));
+        let source = tables.iter().cloned().try_fold(source, Source::supplying)?;
         let problem = Problem::without_data(source, Some(self.problem.scope.labels.clone()))?;
         let names = |problem: &Problem| {
             problem

@@ -83,7 +83,7 @@ pub struct Predict {
 impl Predict {
     pub fn run(&self) -> Result<(), Error> {
         let points = Table::read(&self.points, None)?;
-        let forecast = Forecast { overrides: self.set.clone(), new_reading: self.new_reading };
+        let forecast = Forecast { overrides: self.set.clone(), new_reading: self.new_reading, ..Forecast::default() };
         print_prediction(&match store::Saved::open(&self.result)?.kind() {
             fit::KIND => fit::Surrogate::load(&self.result)?.forecast(&points, &forecast)?,
             _ => Solution::load(&self.result)?.forecast(&points, &forecast)?,

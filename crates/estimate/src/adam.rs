@@ -55,7 +55,7 @@ pub fn minimise(objective: &mut dyn Differentiable, x: &mut [f64], settings: &Se
     groups.retain(|group| group.size() > 0);
     let (mut gradient, mut recent, mut renewal) = (vec![0.0; x.len()], 0.0, 0);
     for step in 0..settings.steps {
-        let value = objective.evaluate(x, &mut gradient).filter(|value| value.is_finite())?;
+        let value = objective.evaluate(x, &mut gradient).filter(|value| value.is_finite() && !halt::requested())?;
         recent += (value - recent) / (step + 1).min(20) as f64;
         let progress = (step as f64 + 0.5) / settings.steps as f64;
         let rate = settings.rate * (progress / WARM_UP).min(1.0 - progress);

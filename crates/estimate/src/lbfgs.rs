@@ -77,6 +77,9 @@ struct Run<'a> {
 impl Run<'_> {
     fn evaluate(&mut self, x: &[f64]) -> Result<(f64, Vec<f64>), Stop> {
         let Self { settings, summary, .. } = self;
+        if halt::requested() {
+            return Err(Stop::Failed);
+        }
         if summary.evaluations >= settings.evaluations {
             return Err(Stop::Evaluations);
         }

@@ -156,6 +156,9 @@ impl<'a> Run<'a> {
     }
 
     fn linearise(&mut self, x: &[f64]) -> Option<f64> {
+        if halt::requested() {
+            return None;
+        }
         let sum = self.objective.linearise(x, &mut self.gradient, &mut self.curvature)?;
         let largest = self.curvature.iter().fold(0.0, |a: f64, &b| a.max(b));
         for (scale, &curvature) in self.scale.iter_mut().zip(&self.curvature) {
@@ -172,6 +175,9 @@ impl<'a> Run<'a> {
         let enough = self.settings.relative_gain * sum + self.settings.absolute_gain;
         let mut growth = 2.0;
         for rejections in 0..MOST_REJECTIONS {
+            if halt::requested() {
+                return Err(Stop::Failed);
+            }
             let mut promised = self.propose_within_reach(x);
             if promised.is_some_and(|gain| gain <= enough) {
                 if rejections > 0 || self.full_gain(x) <= enough {

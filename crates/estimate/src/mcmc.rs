@@ -81,7 +81,7 @@ pub fn chain(log_density: &mut dyn Differentiable, size: usize, draws: usize, se
     })?;
     let mut chain = Chain::default();
     for index in 0..WARM_UP + draws {
-        let (point, progress) = sampler.draw().ok()?;
+        let (point, progress) = sampler.draw().ok().filter(|_| !halt::requested())?;
         if index >= WARM_UP {
             chain.draws.push(point.into());
             chain.divergences += usize::from(progress.diverging);

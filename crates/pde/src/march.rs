@@ -123,7 +123,8 @@ impl<'a, 'r> March<'a, 'r> {
 
     /// Attempts a step, after the restart that it needs.
     fn attempt(&mut self, end: f64) -> Result<(), Failure> {
-        self.attempts_left = self.attempts_left.checked_sub(1).ok_or(Failure::Stuck(self.stepper.time))?;
+        let left = self.attempts_left.checked_sub(1).filter(|_| !halt::requested());
+        self.attempts_left = left.ok_or(Failure::Stuck(self.stepper.time))?;
         self.stepper.newton.work.steps += 1;
         if let Some((point, time)) = &self.before_restart {
             self.stepper.stages[0].copy(point);

@@ -74,11 +74,16 @@ impl StoreError {
     }
 }
 
-/// A result folder opened for reading.
+/// The files of a result: each one's name and content.
+pub type Files = Vec<(String, Vec<u8>)>;
+
+/// A result opened for reading.
 #[derive(Clone, Debug)]
 pub struct Saved {
     dir: PathBuf,
     manifest: Manifest,
+    /// The files that are in memory.
+    held: Files,
 }
 
 impl Saved {
@@ -88,7 +93,17 @@ impl Saved {
             return Err(StoreError::Missing(dir.to_owned()));
         }
         let manifest = Manifest::current(dir)?.ok_or_else(|| StoreError::NotAResult(dir.to_owned()))?;
-        Ok(Saved { dir: dir.to_owned(), manifest })
+        Ok(Saved { dir: dir.to_owned(), manifest, held: Files::new() })
+    }
+
+    /// A result that is in no folder.
+    pub fn in_memory(kind: &str, files: Files) -> Result<Saved, StoreError> {
+        Ok(Saved { dir: "memory".into(), manifest: Manifest::new(kind, &files)?, held: files })
+    }
+
+    /// Where the result is, for messages.
+    pub fn folder(&self) -> &Path {
+        &self.dir
     }
 
     /// The kind given to [`save`].
@@ -103,6 +118,9 @@ impl Saved {
 
     /// The content of a file, exactly as it was saved.
     pub fn read(&self, name: &str) -> Result<Vec<u8>, StoreError> {
+        if let Some((_, bytes)) = self.held.iter().find(|file| file.0 == name) {
+            return Ok(bytes.clone());
+        }
         let path = self.dir.join(name);
         let damaged = |fault| StoreError::Damaged { path: path.clone(), fault };
         let expected = self.manifest.files.get(name).ok_or_else(|| damaged("is not in its manifest"))?;

@@ -132,6 +132,11 @@ impl Table {
         Unchecked { name: name.to_owned(), headings, columns, lines, notes: Vec::new() }.try_into()
     }
 
+    /// The table with its lines numbered from 0, as the rows of an array are.
+    pub fn numbered_from_zero(self) -> Table {
+        Table { lines: (0..self.rows()).collect(), ..self }
+    }
+
     /// A copy with more columns. One whose heading exists takes that column's place; each is cut or padded with
     /// empty cells to this table's length.
     pub fn with_columns(&self, more: Vec<(String, Column)>) -> Table {

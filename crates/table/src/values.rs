@@ -3,11 +3,38 @@
 use crate::dates::{self, Order};
 use crate::error::quote;
 use crate::number::{self, fits};
-use crate::{DecimalMark, Reading, Table, TableError};
+use crate::{Column, DecimalMark, Reading, Table, TableError};
 
 impl Table {
+    /// A column as the program gave it; or from a file, as numbers if all its cells are, infinities included.
+    pub fn column(&self, column: usize) -> Column {
+        let cells = &self.columns[column];
+        if let Some(values) = cells.given_numbers() {
+            return Column::Numbers(values.to_vec());
+        }
+        let number = |cell: &str| match number::reading(cell, cells.mark) {
+            Some(Reading::Value(value)) => Some(value),
+            Some(Reading::Missing) => Some(f64::NAN),
+            _ => cell.parse().ok(),
+        };
+        let numbers = (!cells.verbatim).then(|| cells.iter().map(number).collect()).flatten();
+        numbers.map_or_else(|| Column::Text(cells.iter().map(String::from).collect()), Column::Numbers)
+    }
+
+    /// Whether a column is still the one that stands in the same place of `original`, of which this is a copy.
+    pub fn keeps_column(&self, original: &Table, column: usize) -> bool {
+        let (own, Some(other)) = (&self.columns[column], original.columns.get(column)) else { return false };
+        match (own.given_numbers(), other.given_numbers()) {
+            (None, None) => own.iter().eq(other.iter()),
+            (own, other) => own.zip(other).is_some_and(|(own, other)| std::ptr::eq(own, other)),
+        }
+    }
+
     /// The column as finite numbers, with NaN for missing values.
     pub fn numbers(&self, column: usize) -> Result<Vec<f64>, TableError> {
+        if let Some(values) = self.columns[column].readable_numbers() {
+            return Ok(values.to_vec());
+        }
         let mark = self.columns[column].mark;
         self.convert(column, |cell| match number::reading(cell, mark) {
             Some(Reading::Value(value)) => Ok(value),
@@ -19,6 +46,10 @@ impl Table {
 
     /// The column as measurements, which may be missing or beyond a limit.
     pub fn readings(&self, column: usize) -> Result<Vec<Reading>, TableError> {
+        if let Some(values) = self.columns[column].readable_numbers() {
+            let reading = |&value: &f64| if value.is_nan() { Reading::Missing } else { Reading::Value(value) };
+            return Ok(values.iter().map(reading).collect());
+        }
         let mark = self.columns[column].mark;
         self.convert(column, |cell| number::reading(cell, mark).ok_or_else(|| why_no_number(cell, mark)))
     }
@@ -26,7 +57,7 @@ impl Table {
     /// Whether every cell is a number, a limit or missing, so that [`Table::readings`] succeeds.
     pub fn is_numeric(&self, column: usize) -> bool {
         let cells = &self.columns[column];
-        cells.iter().all(|cell| number::reading(cell, cells.mark).is_some())
+        cells.readable_numbers().is_some() || cells.iter().all(|cell| number::reading(cell, cells.mark).is_some())
     }
 
     /// Whether most filled cells are numbers. Such a column is more likely numbers with a slip than labels.

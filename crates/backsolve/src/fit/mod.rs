@@ -94,10 +94,16 @@ impl Fit {
 
     /// Writes the result folder, which [`Surrogate::load`] reads.
     pub fn save(&self, folder: &Path) -> Result<(), Error> {
+        Ok(store::save(folder, KIND, &self.files()?)?)
+    }
+
+    /// The files of the result folder.
+    pub fn files(&self) -> Result<store::Files, Error> {
         let unwritable =
             |error: &dyn std::fmt::Display| Error::input(format!("the result cannot be written: {error}"), "");
         let mut files = vec![
             ("result.json".to_owned(), self.summary.to_json().into_bytes()),
+            ("summary.txt".to_owned(), self.summary.to_string().into_bytes()),
             ("report.html".to_owned(), self.report().into_bytes()),
             (MODEL_FILE.to_owned(), serde_json::to_vec(&self.surrogate).map_err(|error| unwritable(&error))?),
         ];
@@ -106,7 +112,7 @@ impl Fit {
             table.write_csv(&mut csv).map_err(|error| unwritable(&error))?;
             files.push(("validation.csv".to_owned(), csv));
         }
-        Ok(store::save(folder, KIND, &files)?)
+        Ok(files)
     }
 
     /// Each accurate value beside its prediction from the others, for the targets that are numbers.

@@ -39,7 +39,12 @@ impl Surrogate {
 
     /// Reads the surrogate from a result folder that [`Fit::save`](super::Fit::save) wrote.
     pub fn load(folder: &std::path::Path) -> Result<Surrogate, Error> {
-        let bytes = store::Saved::open(folder)?.read(MODEL_FILE)?;
+        Surrogate::open(&store::Saved::open(folder)?)
+    }
+
+    /// Reads the surrogate from a result's files, in a folder or in memory.
+    pub fn open(saved: &store::Saved) -> Result<Surrogate, Error> {
+        let (bytes, folder) = (saved.read(MODEL_FILE)?, saved.folder());
         serde_json::from_slice(&bytes).map_err(|error| {
             Error::input(format!("the model in {} cannot be read: {error}", folder.display()), "fit the tables again")
         })

@@ -116,6 +116,9 @@ impl Forward {
         parameters: &[f64],
         derivatives: bool,
     ) -> Result<Evaluation, Failure> {
+        if halt::requested() {
+            return Err(Failure::Diverged);
+        }
         let solve = |(experiment, resolution): (&Experiment, &mut Resolution)| {
             let run = Run { parameters, inputs: &experiment.inputs, probes: &experiment.probes, derivatives };
             let model = self.model.as_ref().ok_or(Failure::Singular)?;

@@ -1,7 +1,7 @@
 //! What a problem is made from: its text, overrides, tables and mesh. A result keeps it whole.
 
 use super::Representation;
-use crate::error::{Error, Place};
+use crate::error::{Error, Place, listed};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -44,8 +44,9 @@ impl Source {
         }
     }
 
-    /// A problem file. Tables that it names are sought beside it.
+    /// A problem file, or a folder that holds a `problem.toml`. Tables that it names are sought beside it.
     pub fn file(path: &Path) -> Result<Source, Error> {
+        let path = &if path.is_dir() { path.join("problem.toml") } else { path.into() };
         let unreadable =
             |error| Error::input(format!("cannot read {}: {error}", path.display()), "give the path of a problem file");
         if std::fs::metadata(path).map_err(unreadable)?.len() > MOST_BYTES {
@@ -76,13 +77,34 @@ impl Source {
         self
     }
 
+    /// Supplies a table in place of the file of its name, whichever sheet is asked for. It is an error if the
+    /// problem, with its overrides so far, names no such file.
+    pub fn supplying(mut self, table: Table) -> Result<Source, Error> {
+        let (document, table) = (self.document()?, Arc::new(table));
+        let mut entries = Vec::new();
+        entries_with_files(&document, &mut entries);
+        if !entries.iter().any(|entry| entry.0 == table.name()) {
+            let remedy = format!("it names {}", listed(entries.iter().map(|entry| entry.0)));
+            return Err(Error::input(format!("the problem names no file `{}`", table.name()), remedy));
+        }
+        for (file, sheet) in entries.into_iter().filter(|entry| entry.0 == table.name()) {
+            self.tables.insert(table_key(file, sheet), table.clone());
+        }
+        Ok(self)
+    }
+
+    /// The problem, checked, with every file that it names read in. Serialised, it can be solved on another machine.
+    pub fn gathered(self) -> Result<Source, Error> {
+        Ok(super::Problem::new(self)?.source.with_representations(Vec::new()))
+    }
+
     pub(crate) fn with_representations(self, representations: Vec<Representation>) -> Source {
         Source { representations, ..self }
     }
 
     /// Reads a table once, however often it is named.
     pub(crate) fn table(&mut self, file: &str, sheet: Option<&str>) -> Result<Arc<Table>, Error> {
-        let key = sheet.map_or(file.into(), |sheet| format!("{file}[{sheet}]"));
+        let key = table_key(file, sheet);
         if !self.tables.contains_key(&key) {
             self.tables.insert(key.clone(), Table::read(&self.folder.join(file), sheet)?.into());
         }
@@ -98,7 +120,7 @@ impl Source {
     }
 
     /// The parsed text, with the overrides applied.
-    pub(crate) fn document(&self) -> Result<Value, Error> {
+    pub fn document(&self) -> Result<Value, Error> {
         let mut document = Value::Table(self.text.parse().map_err(|error: toml::de::Error| {
             let remedy = if error.message().contains("duplicate") { "give each name once" } else { "a problem file is TOML: formulas and names go in quotes, as in k1 = \"2*k0\", and decimals are written 0.5" };
             Error::input(error.message(), remedy).at(error.span().map(|span| Place::within(&self.name, &self.text, span)))
@@ -156,6 +178,18 @@ impl Source {
             (None, None) => set.map(|set| Place::within("--set", set, 0..set.len())),
         }
     }
+}
+
+fn table_key(file: &str, sheet: Option<&str>) -> String {
+    sheet.map_or(file.into(), |sheet| format!("{file}[{sheet}]"))
+}
+
+/// Collects the file and the sheet of every entry that names a table.
+fn entries_with_files<'a>(value: &'a Value, found: &mut Vec<(&'a str, Option<&'a str>)>) {
+    let text = |key: &str| value.get(key).and_then(Value::as_str);
+    found.extend(text("file").map(|file| (file, text("sheet"))));
+    let parts = value.as_table().into_iter().flat_map(|table| table.values());
+    parts.chain(value.as_array().into_iter().flatten()).for_each(|part| entries_with_files(part, found));
 }
 
 fn assign(document: &mut Value, assignment: &str) -> Result<(), (String, &'static str)> {

@@ -43,6 +43,10 @@ pub struct Solution {
     pub(crate) fitted: Fitted,
 }
 
+fn unwritable(error: &dyn std::fmt::Display) -> Error {
+    Error::input(format!("cannot write the result: {error}"), "")
+}
+
 impl Solution {
     /// The kind of result folder that [`Solution::save`] writes.
     pub const KIND: &str = "solve";
@@ -52,34 +56,48 @@ impl Solution {
         &self.summary
     }
 
+    /// The problem that was solved, with its tables.
+    pub fn source(&self) -> Source {
+        self.problem.source.clone().with_representations(Vec::new())
+    }
+
     /// Writes the result folder, whole or not at all. It replaces an earlier result and nothing else.
     pub fn save(&self, folder: &Path) -> Result<(), Error> {
-        let unwritable = |error: &dyn std::fmt::Display| Error::input(format!("cannot write the result: {error}"), "");
+        Ok(store::save(folder, Self::KIND, &self.files()?)?)
+    }
+
+    /// Those files of the result folder that [`Solution::open`] reads.
+    pub fn essential_files(&self) -> Result<store::Files, Error> {
         let model = serde_json::to_vec(&Saved { source: self.problem.source.clone(), fitted: self.fitted.clone() })
             .map_err(|error| unwritable(&error))?;
+        Ok(vec![("result.json".into(), self.summary.to_json().into_bytes()), ("model.json".into(), model)])
+    }
+
+    /// All the files of the result folder.
+    pub fn files(&self) -> Result<store::Files, Error> {
         let csv = |table: Table| {
             let mut bytes = Vec::new();
             table.write_csv(&mut bytes).map(|()| bytes).map_err(|error| unwritable(&error))
         };
-        let files = [
-            ("result.json", self.summary.to_json().into_bytes()),
-            ("report.html", self.report().into_bytes()),
-            ("readings.csv", csv(self.readings()?)?),
-            ("model.json", model),
-        ];
-        let mut files = files.map(|(name, bytes)| (name.into(), bytes)).to_vec();
+        let mut files = self.essential_files()?;
+        files.push(("report.html".into(), self.report().into_bytes()));
+        files.push(("readings.csv".into(), csv(self.readings()?)?));
         for function in self.sampled_functions()? {
             files.push((function.fit.table.clone(), csv(function.table()?)?));
         }
-        Ok(store::save(folder, Self::KIND, &files)?)
+        Ok(files)
     }
 
     /// Opens a result folder.
     pub fn load(folder: &Path) -> Result<Solution, Error> {
-        let opened = store::Saved::open(folder)?;
+        Solution::open(&store::Saved::open(folder)?)
+    }
+
+    /// Reads a result's files, from a folder or from memory.
+    pub fn open(opened: &store::Saved) -> Result<Solution, Error> {
         let damaged = |why: &dyn std::fmt::Display| {
             Error::input(
-                format!("{} is not a whole result of `solve`: {why}", folder.display()),
+                format!("{} is not a whole result of `solve`: {why}", opened.folder().display()),
                 "solve the problem again",
             )
         };

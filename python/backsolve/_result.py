@@ -1,0 +1,161 @@
+"""The result of `solve` or `fit`."""
+
+import html
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+from . import _native
+from ._errors import InputError, warn
+from ._keys import Translation
+from ._run import Run
+from ._tables import Arrays, Path, Points, TableLike, arrays_of
+
+
+class Record(dict[str, Any]):
+    """An object of result.json: a dict whose keys are attributes too."""
+
+    def __getattr__(self, key: str) -> Any:
+        # A declared field that the file leaves out does not apply.
+        if key in self or key in type(self).__annotations__:
+            return self.get(key)
+        raise AttributeError(f"there is no {key!r} among {', '.join(self)}")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+
+class Estimate(Record):
+    """What is known of one unknown. A figure is None where the data cannot give it.
+
+    Attributes:
+        value: The best value; for a random unknown, its median.
+        sd: The standard deviation to quote.
+        classical_sd: The textbook standard error, which assumes independent errors.
+        interval: The two ends of the 95% interval.
+        determined: Whether the data tell this value apart from others.
+        at_bound: "lower" or "upper", if the value lies on a bound.
+        function: How an unknown function was represented. `Result.predict` gives its values.
+        distribution: The law of a random unknown. `Result.sample` draws from it.
+    """
+
+    value: float | None
+    sd: float | None
+    classical_sd: float | None
+    interval: list[float | None] | None
+    determined: bool
+    at_bound: str | None
+    function: Record | None
+    distribution: Record | None
+
+
+class Result:
+    """What `solve`, `fit` and `load` return. Every key of result.json is an attribute.
+
+    Attributes:
+        unknowns: The `Estimate` of each unknown, by name.
+        method: The route or the engine that was used.
+        seconds: The time of the computation.
+        warnings: What must be known before the result is used.
+    """
+
+    unknowns: dict[str, Estimate]
+    status: str
+    method: str
+    seconds: float
+    warnings: list[str]
+
+    def __init__(self, outcome: _native.Outcome) -> None:
+        self._outcome = outcome
+        self._summary = json.loads(outcome.json(), object_hook=Record)
+        for key in self._summary.keys() & {"unknowns", "derived"}:
+            self._summary[key] = Record({name: Estimate(own) for name, own in self._summary[key].items()})
+
+    def _delivered(self, output: Path | None) -> Self:
+        # Saved first, since a warning may have been made an error.
+        if output is not None:
+            self.save(output)
+        warn(self.warnings)
+        return self
+
+    def __getattr__(self, key: str) -> Any:
+        return getattr(self._summary, key) if key in self._summary else object.__getattribute__(self, key)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._summary[key]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._summary]
+
+    def __reduce__(self) -> tuple[type[Self], tuple[_native.Outcome]]:
+        return type(self), (self._outcome,)
+
+    def __repr__(self) -> str:
+        return self._outcome.summary().rstrip()
+
+    def _repr_html_(self) -> str:
+        # The frame keeps the report's styles and the notebook's apart.
+        style = "width: 100%; height: 44em; border: 0; resize: vertical"
+        return (
+            f'<iframe title="backsolve report" sandbox style="{style}" srcdoc="{html.escape(self.report())}"></iframe>'
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of result.json."""
+        return json.loads(self._outcome.json())
+
+    def report(self) -> str:
+        """The content of report.html. A notebook shows it by itself."""
+        return self._outcome.report()
+
+    def table(self, name: str = "readings") -> Arrays:
+        """A table of the result folder, such as "readings", a fit's "validation", or an unknown function's name."""
+        function = self.unknowns[name].function if name in self.unknowns else None
+        file = function.table if function else name.removesuffix(".csv") + ".csv"
+        return arrays_of((self._outcome.table(file).columns(), []))
+
+    def predict(
+        self,
+        points: TableLike = None,
+        /,
+        *,
+        new_reading: bool = False,
+        define: Mapping[str, Any] | None = None,
+        set: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        **columns: Any,
+    ) -> Any:
+        """The values at new points, with their standard deviations.
+
+        Args:
+            points: A DataFrame, the path of a table, or a dict of arrays, which broadcast against each other.
+            new_reading: Whether each sd is that of a new reading, with its measurement error, or the model's.
+            define: Other known numbers or tables to predict under, as in `{"Q": 500}`.
+            set: Any other changes to the problem, by their dotted paths.
+            threads: How many to use; by default one on each core.
+            **columns: The points as keywords, as in `predict(r=30, t=times)`.
+
+        Returns:
+            The points with `NAME` and `NAME_sd` for everything that their columns suffice for: a DataFrame if
+            they are one, and otherwise a dict of arrays.
+        """
+        if (points is None) == (not columns):
+            raise InputError("give the points either as one table, or as keywords such as t=[1, 2]")
+        at, translation = Points(columns or points), Translation(from_file=True)
+        overrides = list(translation.overrides({"define": define, **(set or {})}))
+        return at.beside(self._outcome.predict(at.table, overrides, translation.tables, new_reading, Run(threads)))
+
+    def sample(self, n: int = 1000, *, seed: int = 0) -> Arrays:
+        """Draws of the random unknowns, or else from the posterior of the unknown numbers, by name."""
+        if n < 1 or seed < 0:
+            raise InputError(f"cannot make {n} draws with the seed {seed}; n is at least 1, and the seed at least 0")
+        return arrays_of(self._outcome.sample(n, seed, Run()))
+
+    def save(self, folder: Path) -> None:
+        """Writes the folder that the command writes, whole or not at all. It replaces only an earlier result."""
+        self._outcome.save(folder)
+
+
+def load(folder: Path) -> Result:
+    """Opens a result folder, from the command or from `Result.save`."""
+    return Result(_native.Outcome.load(folder))

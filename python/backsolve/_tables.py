@@ -15,6 +15,9 @@ Path: TypeAlias = str | os.PathLike[str]
 # A pandas or Polars DataFrame, a pandas Series, an Arrow table, a structured array, a dict of arrays, or a path.
 TableLike: TypeAlias = Any
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+Columns: TypeAlias = list[tuple[str, NDArray[np.float64] | list[str]]]
+# Columns with their warnings.
+Predicted: TypeAlias = tuple[Columns, list[str]]
 
 
 def is_path(value: object) -> bool:
@@ -104,7 +107,7 @@ def native_table(table: TableLike, name: str) -> _native.Table:
     return _native.Table(name, columns)
 
 
-def arrays_of(predicted: _native.Predicted) -> Arrays:
+def arrays_of(predicted: Predicted) -> Arrays:
     columns, messages = predicted
     warn(messages)
     return {heading: np.asarray(column) for heading, column in columns}
@@ -131,7 +134,7 @@ class Points:
             raise InputError(f"the shapes of the points do not broadcast together: {shapes}") from None
         self._own = {heading: np.broadcast_to(array, self._shape) for heading, array in arrays.items()}
 
-    def beside(self, predicted: _native.Predicted) -> Any:
+    def beside(self, predicted: Predicted) -> Any:
         """The points with the predicted columns."""
         given, new = self._given, arrays_of(predicted)
         if isinstance(given, Mapping):

@@ -33,6 +33,7 @@ mod predict;
 mod problem;
 mod random;
 mod solution;
+pub mod suggest;
 #[cfg(test)]
 mod verification;
 mod workers;
@@ -41,7 +42,7 @@ pub use calibrate::Misfit;
 pub use error::{Diagnostic, Error, ErrorKind, Place};
 pub use predict::{Forecast, Prediction, simulate};
 pub use problem::{Problem, Source};
-pub use solution::{Solution, summary};
+pub use solution::{Compared, Comparison, Solution, compare, summary};
 pub use table::{Column, Table};
 pub use workers::Workers;
 

@@ -334,10 +334,10 @@ impl Solution {
     }
 
     /// The error of a new reading of a quantity at each value; none if it was never observed.
-    fn reading_errors(&self, quantity: &str, values: &[f64]) -> Vec<f64> {
-        let mut observed = self.problem.series.iter().zip(&self.summary.tables);
-        let Some((series, fit)) = observed.find(|(series, _)| series.quantity == quantity && series.role == Role::Fit)
-        else {
+    pub(crate) fn reading_errors(&self, quantity: &str, values: &[f64]) -> Vec<f64> {
+        let observed = self.problem.series.iter().zip(&self.summary.tables);
+        let observed = observed.filter(|(series, _)| series.quantity == quantity && series.role == Role::Fit);
+        let Some((series, fit)) = observed.rev().max_by_key(|(series, _)| series.fidelity) else {
             return Vec::new();
         };
         let by_formula = matches!(&series.sigma, crate::problem::Sigma::Formula { formula, columns, .. } if columns.iter().all(|column| !self.problem.scope.graph.reads(*formula, column.0)));

@@ -17,12 +17,27 @@ pub struct Fit {
     /// The columns to predict [default: the last column]
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     target: Vec<String>,
-    /// The columns to predict from [default: all other numeric columns]
+    /// The columns to predict from [default: all others that hold numbers or recurring labels]
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     inputs: Vec<String>,
     /// The targets hold labels
     #[arg(long)]
     classify: bool,
+    /// Inputs that are labels though they look like numbers
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    categorical: Vec<String>,
+    /// Inputs and targets to fit by their logarithms
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    log: Vec<String>,
+    /// A table of accurate rows to test the fit on
+    #[arg(long, value_name = "TABLE")]
+    test: Option<PathBuf>,
+    /// The column that names groups of rows, such as batches; each is left out in turn
+    #[arg(long, value_name = "NAME")]
+    groups: Option<String>,
+    /// Set aside the rows that the others contradict
+    #[arg(long)]
+    robust: bool,
     /// The kind of model
     #[arg(long, value_enum, default_value = "auto")]
     method: Method,
@@ -120,7 +135,9 @@ impl Fit {
             Method::Gp => Some(Engine::Gp),
         };
         let settings = Settings { engine, network, seed: common.seed.unwrap_or(0) };
-        let options = fit::Options { targets: self.target, inputs: self.inputs, classify: self.classify, settings };
+        let test = self.test.map(|path| Table::read(&path, None)).transpose()?;
+        let Fit { target: targets, inputs, classify, categorical, log, groups, robust, .. } = self;
+        let options = fit::Options { targets, inputs, classify, categorical, log, test, groups, robust, settings };
         let tables: Vec<Table> = self.tables.iter().map(|path| Table::read(path, None)).collect::<Result<_, _>>()?;
         let folder = self.destination.folder(&self.tables[self.tables.len() - 1])?;
         let fit = self.destination.compute(|progress| fit::Fit::new(&tables, &options, progress))?;

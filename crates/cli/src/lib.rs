@@ -1,9 +1,11 @@
 //! The `backsolve` command: arguments, terminals and exit status. The work is the library's.
 
+mod compare;
 mod fit;
 mod output;
 mod sample;
 mod solve;
+mod suggest;
 
 use backsolve::{Error, ErrorKind};
 use clap::{Args, Parser, Subcommand};
@@ -43,6 +45,10 @@ enum Command {
     Predict(solve::Predict),
     /// Print draws of the random unknowns, or from the posterior, as CSV
     Sample(sample::Sample),
+    /// Say where the next measurements would tell most
+    Suggest(suggest::Suggest),
+    /// Set several results side by side
+    Compare(compare::Compare),
     /// Run a model forward at its guesses, and print CSV
     Simulate(solve::Simulate),
     /// Read a problem and say what was understood, without solving it
@@ -63,6 +69,8 @@ fn run(Arguments { command, common }: Arguments) -> Result<(), Error> {
         Command::Fit(fit) => fit.run(&common),
         Command::Predict(predict) => predict.run(),
         Command::Sample(sample) => sample.run(&common),
+        Command::Suggest(suggest) => suggest.run(&common),
+        Command::Compare(compare) => compare.run(),
         Command::Simulate(simulate) => simulate.run(),
         Command::Check(check) => check.run(),
         Command::Example(example) => example.run(),

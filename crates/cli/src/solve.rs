@@ -33,6 +33,9 @@ impl Check {
 pub struct Solve {
     #[command(flatten)]
     input: Check,
+    /// Start the unknowns from an earlier result's estimates, matched by name
+    #[arg(long, value_name = "RESULT")]
+    from: Option<PathBuf>,
     #[command(flatten)]
     destination: Destination,
 }
@@ -41,7 +44,10 @@ impl Solve {
     pub fn run(&self, common: &Common) -> Result<(), Error> {
         let source =
             common.seed.iter().fold(self.input.source()?, |source, seed| source.set(&format!("options.seed={seed}")));
-        let problem = Problem::new(source)?;
+        let mut problem = Problem::new(source)?;
+        if let Some(earlier) = &self.from {
+            problem = problem.starting_from(&Solution::load(earlier)?)?;
+        }
         let folder = self.destination.folder(&self.input.path())?;
         let solution = self.destination.compute(|progress| problem.solve_with(progress))?;
         solution.save(&folder)?;

@@ -72,6 +72,14 @@ impl Covariance {
         (0..self.units.len()).map(|j| fixed(j).then(|| self.entry(j, j).sqrt())).collect()
     }
 
+    /// Changes that span the free directions, orthonormal once each unknown is divided by its entry of `sizes`.
+    pub fn free_changes(&self, sizes: &[f64]) -> Vec<Vec<f64>> {
+        let entry = |j: usize, k: usize| if self.free[k][j].abs() > LEAK { self.free[k][j] } else { 0.0 };
+        let relative = Mat::from_fn(sizes.len(), self.free.len(), |j, k| entry(j, k) * self.units[j] / sizes[j]);
+        let basis = if self.free.is_empty() { relative } else { relative.qr().compute_thin_Q() };
+        basis.col_iter().map(|column| column.iter().zip(sizes).map(|(entry, size)| entry * size).collect()).collect()
+    }
+
     /// One entry.
     pub fn entry(&self, i: usize, j: usize) -> f64 {
         self.factors.iter().map(|factor| factor[i] * factor[j]).sum()

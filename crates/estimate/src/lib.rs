@@ -2,6 +2,7 @@
 
 pub mod adam;
 pub mod covariance;
+pub mod design;
 pub mod distance;
 pub mod empirical;
 pub mod first_order;

@@ -71,6 +71,22 @@ pub fn censored_residual(z: f64) -> [f64; 2] {
     [residual, if residual > 0.0 { -(log_density - log_chance).exp() / residual } else { 0.0 }]
 }
 
+/// The residual whose square is z² near zero and grows as a logarithm far out; and its derivative in z.
+pub fn tolerant_residual(z: f64) -> [f64; 2] {
+    const CORE: f64 = 2.0;
+    if z.abs() <= CORE {
+        return [z, 1.0];
+    }
+    let size = CORE * (1.0 + 2.0 * (z.abs() / CORE).ln()).sqrt();
+    [size.copysign(z), CORE * CORE / (z.abs() * size)]
+}
+
+/// The miss, in sd with this much freedom, that any of so many sound readings exceeds once in a hundred fits.
+pub fn outlying_limit(freedom: f64, readings: usize) -> f64 {
+    let student = StudentsT::new(0.0, 1.0, freedom.clamp(1.0, 1e4));
+    student.map_or(f64::INFINITY, |student| -student.inverse_cdf(0.005 / readings as f64))
+}
+
 /// The variance of each error, if the residuals clearly grow with the model's values. The errors are
 /// taken as a floor plus a share of the value, and the floor that is likeliest decides.
 pub fn growing_variances(residuals: &[f64], values: &[f64], freedom: f64) -> Option<Vec<f64>> {

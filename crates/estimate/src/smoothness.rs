@@ -68,6 +68,14 @@ impl Kernel {
         Kernel { smoothness: 2, lengths: vec![-1; arguments] }
     }
 
+    /// The kernel nearest to a Matérn parameter and to lengths that are shares of the intervals.
+    pub fn nearest(smoothness: f64, lengths: impl Iterator<Item = f64>) -> Kernel {
+        Kernel {
+            smoothness: SMOOTHNESS.iter().position(|&own| own >= smoothness).unwrap_or(SMOOTHNESS.len() - 1),
+            lengths: lengths.map(|length| (length.log(LENGTH_STEP).round() as i32).min(LONGEST)).collect(),
+        }
+    }
+
     /// The Matérn parameter; infinite for the Gaussian kernel.
     pub fn smoothness(&self) -> f64 {
         SMOOTHNESS[self.smoothness]

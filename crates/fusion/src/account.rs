@@ -90,6 +90,9 @@ pub struct Level {
     /// The cross-validation of the blend.
     #[serde(skip)]
     pub validation: Validation,
+    /// For a Gaussian process, rows of the table with their squared misses, in variances, when each is left out.
+    #[serde(skip)]
+    pub(crate) surprises: Vec<(usize, f64)>,
 }
 
 impl Level {

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::account::{Engine, Validation};
+use crate::plan::Goal;
 use crate::process::probability;
 use crate::regress::{Account, Regressor, fit};
 use crate::samples::{Points, Samples};
@@ -21,6 +22,13 @@ pub struct Classifier {
 }
 
 impl Classifier {
+    /// Its margins as goals, as for [`Regressor::goal`], and how many of their levels are open.
+    pub fn goals(&self, tables: &[Option<(usize, f64)>]) -> (Vec<Goal<'_>>, usize) {
+        let goals =
+            self.margins.iter().map(|(margin, blur)| Goal { blur: Some(*blur), ..margin.goal(tables.to_vec()) });
+        (goals.collect(), self.margins.iter().map(|own| own.0.open_levels()).min().unwrap_or(0))
+    }
+
     /// For each class, its probability at each of `points`.
     pub fn predict(&self, points: &Points) -> Vec<Vec<f64>> {
         let chances = |(margin, blur): &(Regressor, f64)| {

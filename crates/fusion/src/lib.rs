@@ -17,18 +17,22 @@
 mod account;
 mod classify;
 mod network;
+mod plan;
 mod process;
 mod regress;
 mod samples;
 mod surrogate;
+mod wild;
 
 pub use account::{Candidate, Engine, Level, Relation, Validation};
 pub use approx::network::Activation;
 pub use classify::{Classifier, MOST_CLASSES, classify};
 pub use network::{NetworkSettings, Optimizer};
+pub use plan::{Goal, Pick, plan};
 pub use regress::{Account, MOST_INPUTS, MOST_LEVELS, Regressor, regress};
 pub use samples::{Points, Samples, extent, spread};
 pub use surrogate::Prediction;
+pub use wild::{find_wild, notice_wild};
 
 /// How to fit.
 #[derive(Clone, Debug, Default)]

@@ -25,7 +25,7 @@ const LARGEST_NUMBER: f64 = 1e100;
 pub struct Regressor {
     /// The inputs that vary, which are the only ones that the surrogate reads.
     inputs: Vec<usize>,
-    surrogate: Surrogate,
+    pub(crate) surrogate: Surrogate,
 }
 
 /// A regressor as it is stored, without its factorisations.
@@ -63,7 +63,7 @@ impl Account {
 }
 
 impl Regressor {
-    fn varying(&self, points: &Points) -> Points {
+    pub(crate) fn varying(&self, points: &Points) -> Points {
         self.inputs.iter().map(|&input| points[input].clone()).collect()
     }
 
@@ -89,8 +89,9 @@ pub(crate) fn fit(levels: &[Samples], settings: &Settings, labels: bool) -> Resu
     let (inputs, ranges) = check(levels)?;
     let top = levels.len() - 1;
     let tables: Vec<usize> = (0..=top).filter(|&table| table == top || spread(&levels[table].values) > 0.0).collect();
-    let data: Vec<Samples> =
-        tables.iter().map(|&table| restrict(&levels[table], &inputs).distinct_shuffled(settings.seed)).collect();
+    let restricted = tables.iter().map(|&table| restrict(&levels[table], &inputs));
+    let (data, orders): (Vec<Samples>, Vec<Vec<usize>>) =
+        restricted.map(|own| own.distinct_shuffled(settings.seed)).unzip();
     if data[data.len() - 1].rows() < 2 {
         let reason = "it has fewer than two distinct rows; add at least one more".into();
         return Err(Error::Data { level: Some(top), reason });
@@ -104,7 +105,10 @@ pub(crate) fn fit(levels: &[Samples], settings: &Settings, labels: bool) -> Resu
     };
     stack = stack.extended(&data, &task, Effort::Final)?;
     let (surrogate, mut levels) = (stack.surrogate.ok_or(Error::Failed)?, stack.levels);
-    levels.iter_mut().zip(tables).for_each(|(level, table)| level.table = table);
+    for (level, (table, order)) in levels.iter_mut().zip(tables.into_iter().zip(orders)) {
+        level.table = table;
+        level.surprises.iter_mut().for_each(|(row, _)| *row = order[*row]);
+    }
     let linearity = linearity(&surrogate, &data, &ranges);
     Ok((Regressor { inputs, surrogate }, Account { levels, linearity, reasons }))
 }

@@ -96,8 +96,9 @@ impl Samples {
     }
 
     /// The rows in random order, so that any run of them is a fair sample. Copies of a row are dropped, since they would
-    /// pass for proof that there is no noise, unless rows at one point differ somewhere and so are true repeats.
-    pub(crate) fn distinct_shuffled(&self, seed: u64) -> Self {
+    /// pass for proof that there is no noise, unless rows at one point differ somewhere and so are true repeats. Also
+    /// returns where each row came from.
+    pub(crate) fn distinct_shuffled(&self, seed: u64) -> (Self, Vec<usize>) {
         let key = |row: usize| -> Vec<u64> { self.points.iter().map(|column| (column[row] + 0.0).to_bits()).collect() };
         let (mut seen, mut rows) = (HashMap::new(), Vec::new());
         for row in 0..self.rows() {
@@ -110,7 +111,7 @@ impl Samples {
             }
         }
         rows.shuffle(&mut stream(seed, 0));
-        self.select(&rows)
+        (self.select(&rows), rows)
     }
 }
 

@@ -11,6 +11,7 @@ mod posterior;
 pub(crate) mod readings;
 mod refine;
 mod residuals;
+mod robust;
 mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
@@ -45,6 +46,13 @@ impl Problem {
 
     /// Finds the unknowns, and tells `progress` of each stage.
     pub fn solve_with(&self, progress: Progress) -> Result<Solution, Error> {
+        let mut solution =
+            if self.spec.options.robust { self.solve_robustly(progress) } else { self.solve_plainly(progress) }?;
+        solution.summary.notes.extend(self.note_on_start());
+        Ok(solution)
+    }
+
+    fn solve_plainly(&self, progress: Progress) -> Result<Solution, Error> {
         if self.has_random_unknowns() {
             return self.solve_for_distributions(progress);
         }

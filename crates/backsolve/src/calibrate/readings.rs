@@ -6,7 +6,7 @@
 use crate::forward::Evaluation;
 use crate::problem::{Prior, Problem, Role, Series};
 use estimate::linear::Linearised;
-use estimate::noise::censored_residual;
+use estimate::noise::{censored_residual, tolerant_residual};
 use std::ops::Range;
 
 /// Until it is estimated, an unstated error is taken as this share of the readings' spread.
@@ -45,7 +45,8 @@ pub fn misfit(series: &Series, row: usize, value: f64, sigma: f64) -> [f64; 2] {
     let excess = (value - if series.log { reading.ln() } else { reading }) / sigma;
     let side = f64::from(series.censoring[row]);
     let [residual, outer] = if side == 0.0 { [excess, 1.0] } else { censored_residual(-side * excess) };
-    [residual, outer * slope / sigma * if side == 0.0 { 1.0 } else { -side }]
+    let [residual, damping] = if series.tolerant { tolerant_residual(residual) } else { [residual, 1.0] };
+    [residual, damping * outer * slope / sigma * if side == 0.0 { 1.0 } else { -side }]
 }
 
 /// The readings of a series as they are compared.
@@ -99,7 +100,9 @@ impl<'a> Readings<'a> {
     /// The length of the weighted readings about each series' mean.
     pub fn signal(&self, sigmas: &[f64]) -> f64 {
         let of = |group: &Group| {
-            spread(targets(group.series)).powi(2)
+            // Wild readings say nothing of the signal, and the errors of a tolerant fit may be a share of it.
+            let most = if group.series.tolerant { 30.0 * sigmas[group.rows.start] } else { f64::INFINITY };
+            spread(targets(group.series)).min(most).powi(2)
                 * sigmas[group.rows.clone()].iter().map(|sigma| sigma.powi(-2)).sum::<f64>()
         };
         self.groups.iter().map(of).sum::<f64>().sqrt()

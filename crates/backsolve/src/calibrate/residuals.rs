@@ -84,5 +84,5 @@ pub fn outliers(group: &Group, refined: &Refined) -> Option<String> {
     let far = residuals.iter().zip(&group.series.lines).filter(|pair| pair.0.abs() > OUTLYING * scatter);
     let lines: Vec<String> = far.map(|pair| pair.1.to_string()).collect();
     let shown = lines[..lines.len().min(8)].join(", ") + if lines.len() > 8 { ", …" } else { "" };
-    (!lines.is_empty()).then(|| format!("`{}` in {} lies far beyond the scatter of the other readings on line {shown}. Check for a slip or a code for a missing value.", group.series.quantity, group.series.file))
+    (!lines.is_empty()).then(|| format!("`{}` in {} lies far beyond the scatter of the other readings on line {shown}. Check for a slip or a code for a missing value; options.robust = true sets such readings aside.", group.series.quantity, group.series.file))
 }

@@ -9,6 +9,7 @@ use crate::forward::{Forward, Query};
 use crate::problem::{Points, Problem, Role, Sigma, Uncertainty};
 use crate::solution::summary::{Discretisation, Estimate, FunctionFit, Rival, Statistics, Summary};
 use crate::solution::{Fitted, Solution};
+use estimate::covariance::Covariance;
 use estimate::local::Minimum;
 use formula::{Symbol, Uses};
 use indexmap::IndexMap;
@@ -63,7 +64,7 @@ pub fn conclude(
     }
     summary.derived = derived(problem, x, &bars, has_errors)?;
     summary.correlations = correlations(&summary, &bars);
-    summary.statistics = statistics(refined, bars.classical.rank());
+    summary.statistics = statistics(refined, &bars.classical);
     judge_unknowns(problem, x, &bars, &mut summary);
     judge_rivals(refined, &bars, rivals, &mut summary);
     judge_discretisation(refined, &mut summary);
@@ -152,9 +153,14 @@ fn correlations(summary: &Summary, bars: &ErrorBars) -> IndexMap<String, IndexMa
         .collect()
 }
 
-fn statistics(refined: &Refined, rank: usize) -> Statistics {
+fn statistics(refined: &Refined, covariance: &Covariance) -> Statistics {
     let (readings, sigmas) = (refined.objective.readings, refined.objective.sigmas());
-    let (mut deviance, mut count) = (0.0, rank as f64);
+    let (linearised, rank) = (&refined.fine.minimum.linearised, covariance.rank());
+    let effective_unknowns = match linearised.residuals.len() > readings.rows {
+        true => covariance.influence(linearised).subrows(0, readings.rows).squared_norm_l2(),
+        false => rank as f64,
+    };
+    let (mut deviance, mut count) = (0.0, effective_unknowns);
     for group in &readings.groups {
         let (series, rows) = (group.series, group.rows.clone());
         let sum: f64 = refined.fine.minimum.linearised.residuals[rows.clone()].iter().map(|r| r * r).sum();
@@ -170,6 +176,7 @@ fn statistics(refined: &Refined, rank: usize) -> Statistics {
     Statistics {
         readings: readings.rows,
         rank,
+        effective_unknowns,
         log_likelihood: -0.5 * deviance,
         aic: deviance + 2.0 * count,
         bic: deviance + (readings.rows as f64).ln() * count,

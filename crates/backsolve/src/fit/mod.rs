@@ -17,10 +17,13 @@
 //! ```
 
 mod columns;
+mod inputs;
 mod page;
 mod region;
+mod suggest;
 mod summary;
 mod surrogate;
+mod trial;
 
 use std::path::Path;
 use std::time::Instant;
@@ -28,11 +31,12 @@ use std::time::Instant;
 pub use fusion::{Activation, Candidate, Engine, Level, NetworkSettings, Optimizer, Relation, Settings};
 pub use summary::{Summary, TargetSummary};
 pub use surrogate::Surrogate;
+pub use trial::Trial;
 
 use crate::{Column, Error, Progress, Table};
 use columns::{Dataset, Target};
-use fusion::Account;
-use surrogate::Model;
+use fusion::{Account, Samples};
+use surrogate::{Fitted, Model, Numbers};
 
 /// The kind of a result folder that holds a fit.
 pub const KIND: &str = "fit";
@@ -43,10 +47,20 @@ const MODEL_FILE: &str = "model.json";
 pub struct Options {
     /// The columns to predict; if empty, the last column of the last table.
     pub targets: Vec<String>,
-    /// The columns to predict from; if empty, all the other numeric ones.
+    /// The columns to predict from; if empty, all the others that hold numbers or recurring labels.
     pub inputs: Vec<String>,
     /// The targets hold labels.
     pub classify: bool,
+    /// Inputs that are labels though they look like numbers.
+    pub categorical: Vec<String>,
+    /// Inputs and targets to fit by their logarithms.
+    pub log: Vec<String>,
+    /// Accurate rows to test the fit on.
+    pub test: Option<Table>,
+    /// The column that names groups of rows, such as batches, each of which is left out in turn.
+    pub groups: Option<String>,
+    /// Sets aside the rows that the others contradict.
+    pub robust: bool,
     /// The engine, the seed, and expert settings.
     pub settings: Settings,
 }
@@ -63,16 +77,51 @@ impl Fit {
     /// Fits the last of `tables` with the help of the others, which come cheapest first.
     pub fn new(tables: &[Table], options: &Options, progress: Progress) -> Result<Fit, Error> {
         let mut warnings = Vec::new();
-        let dataset = Dataset::read(tables, options, &mut warnings)?;
-        let started = Instant::now();
-        let (mut models, mut targets) = (Vec::new(), Vec::new());
-        for target in &dataset.targets {
-            progress(&format!("fitting {}", target.name));
-            let (model, accounts) = fit_target(target, &options.settings)?;
-            targets.push((target.name.clone(), TargetSummary::new(target, accounts, &mut warnings)));
-            models.push((target.name.clone(), model));
+        let mut dataset = Dataset::read(tables, options, &mut warnings)?;
+        if options.robust && options.classify {
+            return Err(Error::input(
+                "--robust is for numbers, not labels",
+                "leave it out: a classifier allows for wrong labels",
+            ));
         }
-        let surrogate = Surrogate::new(&dataset, models, &mut warnings);
+        let (started, settings) = (Instant::now(), &options.settings);
+        let (mut fitted, mut targets) = (Vec::new(), Vec::new());
+        for target in &mut dataset.targets {
+            if options.robust {
+                progress(&format!("looking for wild values of {}", target.name));
+                set_wild_rows_aside(target, settings, &mut warnings)?;
+            }
+            progress(&format!("fitting {}", target.name));
+            let (mut model, accounts) = fit_target(target, &target.levels, settings)?;
+            let notice = || fusion::notice_wild(&target.levels, settings, &accounts[0]);
+            if let Some((level, rows)) = (!options.robust && !options.classify).then(notice).flatten() {
+                warnings.push(format!(
+                    "{} If that is a slip, correct it or add --robust.",
+                    wild_sentence(target, level, &rows)
+                ));
+            }
+            let levels = accounts[0]
+                .levels
+                .iter()
+                .map(|own| (target.places[own.table], noise(&target.levels[own.table], own)))
+                .collect();
+            let mut summary = TargetSummary::new(target, accounts, &mut warnings);
+            if let Some(column) = &options.groups {
+                progress(&format!("fitting {} without each group", target.name));
+                let trial = Trial::of_groups(column, target, settings)?;
+                if let Model::Numbers(numbers) = &mut model {
+                    numbers.between_groups = trial.shortfall();
+                }
+                summary.groups = Some(trial);
+            }
+            let test = options.test.as_ref().zip(target.test.as_ref());
+            summary.test = test.map(|(table, rows)| Trial::of_table(table.name(), &model, rows));
+            warnings.extend(summary.overconfidence(&target.name));
+            targets.push((target.name.clone(), summary));
+            fitted.push(Fitted { name: target.name.clone(), model, levels });
+        }
+        let names = tables.iter().map(|table| table.name().to_owned()).collect();
+        let surrogate = Surrogate::new(&dataset, names, fitted, &mut warnings);
         let summary = Summary::new(&dataset, targets, started.elapsed().as_secs_f64(), warnings);
         Ok(Fit { surrogate, summary, dataset })
     }
@@ -115,43 +164,67 @@ impl Fit {
         Ok(files)
     }
 
-    /// Each accurate value beside its prediction from the others, for the targets that are numbers.
+    /// Each accurate value beside its predictions without it, for the targets that are numbers.
     fn validation_table(&self) -> Result<Option<Table>, Error> {
-        let (mut names, mut observed, mut predicted) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, target) in self.summary.targets.iter().filter(|(_, target)| target.classes.is_empty()) {
-            let validation = &target.fits[0].top().validation;
-            names.extend(validation.observed.iter().map(|_| name.clone()));
-            observed.extend(&validation.observed);
-            predicted.extend(&validation.predicted);
+        let (mut names, mut kinds, mut pairs) = (Vec::new(), Vec::new(), Vec::new());
+        for (target, (_, summary)) in self.dataset.targets.iter().zip(&self.summary.targets) {
+            for (kind, own) in summary.comparisons().into_iter().filter(|_| target.classes.is_empty()) {
+                names.extend(own.iter().map(|_| target.name.clone()));
+                kinds.extend(own.iter().map(|_| kind.to_owned()));
+                pairs.extend(own.into_iter().map(|pair| if target.log { pair.map(f64::exp) } else { pair }));
+            }
         }
-        let is_empty = names.is_empty();
+        let [observed, predicted] = [0, 1].map(|k| Column::Numbers(pairs.iter().map(|pair| pair[k]).collect()));
         let columns = [
             ("target", Column::Text(names)),
-            ("observed", Column::Numbers(observed)),
-            ("predicted", Column::Numbers(predicted)),
+            ("observed", observed),
+            ("predicted", predicted),
+            ("left out", Column::Text(kinds)),
         ];
         let table =
             || Table::from_columns("validation", columns.map(|(name, column)| (name.to_owned(), column)).into());
-        Ok((!is_empty).then(table).transpose()?)
+        Ok((!pairs.is_empty()).then(table).transpose()?)
     }
 }
 
-fn fit_target(target: &Target, settings: &Settings) -> Result<(Model, Vec<Account>), Error> {
+fn wild_sentence(target: &Target, level: usize, rows: &[usize]) -> String {
+    let lines: Vec<String> = rows.iter().take(20).map(|&row| target.lines[level][row].to_string()).collect();
+    let (file, more) = (&target.tables[level], if rows.len() > lines.len() { ", …" } else { "" });
+    format!("{file}: the other rows contradict `{}` on line {}{more}.", target.name, lines.join(", "))
+}
+
+fn set_wild_rows_aside(target: &mut Target, settings: &Settings, warnings: &mut Vec<String>) -> Result<(), Error> {
+    let found = fusion::find_wild(&target.levels, settings).map_err(|error| explain(error, target))?;
+    for (level, wild) in found.into_iter().enumerate().filter(|own| !own.1.is_empty()) {
+        warnings.push(format!("{} It was set aside there.", wild_sentence(target, level, &wild)));
+        target.keep(level, &(0..target.levels[level].rows()).filter(|row| !wild.contains(row)).collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+/// The sd of a new value of a level: what was stated, and what was found beyond it.
+fn noise(samples: &Samples, level: &Level) -> f64 {
+    (samples.sd.iter().map(|sd| sd * sd / samples.sd.len() as f64).sum::<f64>() + level.noise.powi(2)).sqrt()
+}
+
+fn fit_target(target: &Target, levels: &[Samples], settings: &Settings) -> Result<(Model, Vec<Account>), Error> {
     let fitted = match target.classes.len() {
-        0 => fusion::regress(&target.levels, settings).map(|(model, account)| {
-            let stated = &target.levels[target.levels.len() - 1].sd;
-            let variance =
-                stated.iter().map(|sd| sd * sd / stated.len() as f64).sum::<f64>() + account.top().noise.powi(2);
-            (Model::Numbers(Box::new(model), variance.sqrt()), vec![account])
+        0 => fusion::regress(levels, settings).map(|(regressor, account)| {
+            let noise = noise(&levels[levels.len() - 1], account.top());
+            (Model::Numbers(Numbers { regressor, noise, log: target.log, between_groups: 0.0 }.into()), vec![account])
         }),
-        count => fusion::classify(&target.levels, count, settings)
+        count => fusion::classify(levels, count, settings)
             .map(|(model, accounts)| (Model::Labels(target.classes.clone(), model), accounts)),
     };
-    fitted.map_err(|error| match error {
+    fitted.map_err(|error| explain(error, target))
+}
+
+fn explain(error: fusion::Error, target: &Target) -> Error {
+    match error {
         fusion::Error::Data { level: Some(level), reason } => {
             Error::input(format!("{} cannot be used for `{}`: {reason}", target.tables[level], target.name), "")
         }
         fusion::Error::Failed => Error::convergence(format!("`{}`: {error}", target.name), ""),
         _ => Error::input(format!("`{}` cannot be fitted: {error}", target.name), ""),
-    })
+    }
 }

@@ -5,9 +5,10 @@ use report::{Page, Plot, Tone, significant};
 
 use super::Fit;
 use super::columns::Target;
+use super::inputs::{Scale, spans};
 use super::region::thinned;
 use super::summary::{TargetSummary, percent};
-use super::surrogate::Model;
+use super::surrogate::{Model, Numbers};
 
 /// The points along a curve, the rows of a table that are drawn, the inputs that get a section, and the candidates
 /// of a level that are listed.
@@ -21,23 +22,24 @@ const BAND: f64 = 1.96;
 pub(super) fn render(fit: &Fit) -> String {
     let mut page = Page::new("Multi-fidelity fit");
     fit.summary.warnings.iter().for_each(|warning| page.verdict(Tone::Caution, warning));
-    for ((target, (_, summary)), (_, model)) in
-        fit.dataset.targets.iter().zip(&fit.summary.targets).zip(&fit.surrogate.models)
+    for ((target, (_, summary)), fitted) in
+        fit.dataset.targets.iter().zip(&fit.summary.targets).zip(&fit.surrogate.targets)
     {
-        page.heading(&format!("{} from {}", target.name, fit.dataset.inputs.join(", ")));
+        page.heading(&format!("{} from {}", target.shown(), fit.dataset.input_names().join(", ")));
         let findings: Vec<_> =
             summary.findings().into_iter().map(|(heading, text)| vec![heading.to_owned(), text]).collect();
         page.table(&["", "finding"], &findings);
         let sections = sections(fit, target);
-        if sections.len() > 1 {
-            page.paragraph("Each curve varies one input, and holds the others at their medians in the accurate table.");
+        let is_alone = (0..fit.surrogate.region.ranges.len()).filter(|&k| fit.surrogate.region.varies(k)).count() == 1;
+        if !is_alone && !sections.is_empty() {
+            page.paragraph("Each curve varies one input, and holds the others at their medians, or their commonest labels, in the accurate table.");
         }
-        match model {
-            Model::Numbers(model, _) => {
+        match &fitted.model {
+            Model::Numbers(model) => {
+                page.plots(sections.iter().map(|section| section.of_numbers(model, target, is_alone)).collect());
                 page.plots(
-                    sections.iter().map(|section| section.of_numbers(model, target, sections.len() == 1)).collect(),
+                    [agreement(target, summary)].into_iter().chain(relation(&model.regressor, target)).collect(),
                 );
-                page.plots([agreement(target, summary)].into_iter().chain(relation(model, target)).collect());
             }
             Model::Labels(_, model) => {
                 page.plots(sections.iter().map(|section| section.of_labels(model, target)).collect())
@@ -49,33 +51,41 @@ pub(super) fn render(fit: &Fit) -> String {
 }
 
 /// A line through the data along one input.
-struct Section<'a> {
+struct Section {
     input: usize,
-    name: &'a str,
+    name: String,
     points: Points,
 }
 
-fn sections<'a>(fit: &'a Fit, target: &Target) -> Vec<Section<'a>> {
+fn sections(fit: &Fit, target: &Target) -> Vec<Section> {
     let (region, mut top) = (&fit.surrogate.region, thinned(&target.levels[target.levels.len() - 1], DRAWN_ROWS));
     top.points.iter_mut().for_each(|column| column.sort_by(f64::total_cmp));
-    let section = |input: usize| {
-        let mut points: Points = top.points.iter().map(|column| vec![column[column.len() / 2]; CURVE_POINTS]).collect();
+    let mut centre: Vec<f64> = top.points.iter().map(|column| column[column.len() / 2]).collect();
+    let (labelled, numeric): (Vec<_>, Vec<_>) =
+        spans(&fit.dataset.inputs).partition(|own| matches!(own.0.scale, Scale::Labels(_)));
+    for (_, span) in labelled.into_iter().filter(|own| own.1.len() > 1) {
+        let commonest = span.max_by_key(|&k| top.points[k].iter().filter(|&&mark| mark > 0.0).count());
+        commonest.into_iter().for_each(|k| centre[k] = 1.0);
+    }
+    let section = |(input, name): (usize, String)| {
+        let mut points: Points = centre.iter().map(|&value| vec![value; CURVE_POINTS]).collect();
         let [least, most] = region.ranges[input];
         points[input] =
             (0..CURVE_POINTS).map(|k| least + (most - least) * k as f64 / (CURVE_POINTS - 1) as f64).collect();
-        Section { input, name: &fit.dataset.inputs[input], points }
+        Section { input, name, points }
     };
-    (0..region.ranges.len()).filter(|&input| region.varies(input)).take(SECTIONS).map(section).collect()
+    let axes = numeric.into_iter().map(|(input, span)| (span.start, input.features().concat()));
+    axes.filter(|axis| region.varies(axis.0)).take(SECTIONS).map(section).collect()
 }
 
-impl Section<'_> {
+impl Section {
     /// The fit with its band. The rows are drawn too if they all lie on this line.
-    fn of_numbers(&self, model: &Regressor, target: &Target, with_rows: bool) -> Plot {
+    fn of_numbers(&self, model: &Numbers, target: &Target, with_rows: bool) -> Plot {
         let (x, prediction) = (&self.points[self.input], model.predict(&self.points));
         let edge = |side: f64| -> Vec<f64> {
             prediction.mean.iter().zip(&prediction.sd).map(|(mean, sd)| mean + side * sd).collect()
         };
-        let mut plot = Plot::new(&format!("{} with its 95% band", target.name), self.name, &target.name)
+        let mut plot = Plot::new(&format!("{} with its 95% band", target.shown()), &self.name, &target.shown())
             .band(0, x, &edge(-BAND), &edge(BAND))
             .line(0, "fit", x, &prediction.mean);
         for (series, (level, file)) in target.levels.iter().zip(&target.tables).rev().enumerate().filter(|_| with_rows)
@@ -87,7 +97,7 @@ impl Section<'_> {
     }
 
     fn of_labels(&self, model: &Classifier, target: &Target) -> Plot {
-        let plot = Plot::new(&format!("The probability of each {}", target.name), self.name, "probability");
+        let plot = Plot::new(&format!("The probability of each {}", target.name), &self.name, "probability");
         let curves = target.classes.iter().zip(model.predict(&self.points)).enumerate();
         curves
             .fold(plot, |plot, (series, (class, chances))| plot.line(series, class, &self.points[self.input], &chances))
@@ -95,22 +105,25 @@ impl Section<'_> {
 }
 
 fn agreement(target: &Target, summary: &TargetSummary) -> Plot {
-    let validation = &summary.fits[0].top().validation;
-    let drawn = validation.observed.len().min(DRAWN_ROWS);
-    let (observed, predicted) = (format!("observed {}", target.name), format!("predicted {}", target.name));
-    Plot::new("Predicted without the row, against observed", &observed, &predicted).diagonal().points(
-        0,
-        "",
-        &validation.observed[..drawn],
-        &validation.predicted[..drawn],
-    )
+    let (observed, predicted) = (format!("observed {}", target.shown()), format!("predicted {}", target.shown()));
+    let plot = Plot::new("Predicted without the row, against observed", &observed, &predicted).diagonal();
+    let comparisons = summary.comparisons();
+    comparisons.iter().enumerate().fold(plot, |plot, (series, (kind, pairs))| {
+        let [observed, predicted] = [0, 1].map(|k| pairs.iter().take(DRAWN_ROWS).map(|own| own[k]).collect::<Vec<_>>());
+        plot.points(
+            series,
+            &if comparisons.len() > 1 { format!("{kind} left out") } else { String::new() },
+            &observed,
+            &predicted,
+        )
+    })
 }
 
 /// The accurate value against the cheap one: as fitted where the cheap rows lie, and as observed.
 fn relation(model: &Regressor, target: &Target) -> Option<Plot> {
     let [.., below, top] = &target.levels[..] else { return None };
     let [below, top] = [below, top].map(|level| thinned(level, DRAWN_ROWS));
-    let (cheap, accurate) = (format!("cheap {}, fitted", target.name), format!("accurate {}", target.name));
+    let (cheap, accurate) = (format!("cheap {}, fitted", target.shown()), format!("accurate {}", target.shown()));
     let plot = Plot::new("The accurate value against the cheap one", &cheap, &accurate)
         .points(1, "fitted", &model.predict_below(&below.points)?, &model.predict(&below.points).mean)
         .points(0, "observed", &model.predict_below(&top.points)?, &top.values);

@@ -7,6 +7,7 @@ use report::{printable, significant};
 use serde::{Serialize, Serializer};
 
 use super::columns::{Dataset, Target};
+use super::trial::Trial;
 
 /// With fewer accurate rows, a cross-validated error is mostly chance.
 const FEW_ROWS: usize = 8;
@@ -44,6 +45,8 @@ pub struct TargetSummary {
     pub tables: Vec<String>,
     /// Its labels; empty for numbers.
     pub classes: Vec<String>,
+    /// Whether it was fitted by its natural logarithm, which the figures below are then of.
+    pub log: bool,
     /// The cross-validated error: a root mean square in the target's units, or the share of wrong labels.
     pub error: f64,
     /// That root mean square as a share of the target's sd.
@@ -55,6 +58,10 @@ pub struct TargetSummary {
     pub gain: Option<f64>,
     /// The share of the fitted target's variance that a straight line in the inputs and the cheap value explains.
     pub linearity: Option<f64>,
+    /// The errors when each group was left out in turn.
+    pub groups: Option<Trial>,
+    /// The errors at the test table.
+    pub test: Option<Trial>,
     /// Every level and candidate: one fit for numbers or two classes, and otherwise one for each class.
     pub fits: Vec<Account>,
 }
@@ -93,8 +100,34 @@ impl TargetSummary {
             error_alone,
             gain: error_alone.map(|alone| alone / like_alone).filter(|gain| gain.is_finite()),
             linearity: fits[0].linearity.filter(|_| !is_labels),
+            log: target.log,
+            groups: None,
+            test: None,
             fits,
         }
+    }
+
+    /// A warning if the test rows lie outside the band far more often than by chance.
+    pub(super) fn overconfidence(&self, name: &str) -> Option<String> {
+        let test = self.test.as_ref()?;
+        let coverage = test.coverage.filter(|&share| share < 0.9 - 3.0 * (0.05 * 0.95 / test.rows as f64).sqrt())?;
+        Some(format!(
+            "Only {} of {} lies within the 95% band of `{name}`. Its rows may differ from the fitted ones in a way that no input shows.",
+            percent(coverage),
+            test.name
+        ))
+    }
+
+    /// Values beside their predictions, for each way in which rows were left out.
+    pub(super) fn comparisons(&self) -> Vec<(&'static str, Vec<[f64; 2]>)> {
+        let validation = &self.fits[0].top().validation;
+        let rows = validation.observed.iter().zip(&validation.predicted).map(|(&a, &b)| [a, b]).collect();
+        let pairs = |trial: &Trial| trial.predictions.iter().map(|own| [own[0], own[1]]).collect();
+        let trials = [("group", &self.groups), ("test table", &self.test)].into_iter();
+        [("row", rows)]
+            .into_iter()
+            .chain(trials.filter_map(|(kind, trial)| Some((kind, pairs(trial.as_ref()?)))))
+            .collect()
     }
 
     /// The findings, as a heading and a sentence each.
@@ -103,11 +136,36 @@ impl TargetSummary {
         let top = fit.top();
         let shown = |error: f64| if self.classes.is_empty() { significant(error, 3) } else { percent(error) };
         let how = if top.validation.held_out { "on held-out rows" } else { "leaving out each accurate row in turn" };
-        lines.push(match self.relative_error {
-            Some(share) => ("error", format!("{} ({} of its sd), {how}", shown(self.error), percent(share))),
-            None if self.classes.is_empty() => ("error", format!("{}, {how}", shown(self.error))),
-            None => ("error", format!("{} of the labels wrong, {how}", shown(self.error))),
-        });
+        let missed = |error: f64, relative: Option<f64>| match relative {
+            Some(share) => format!("{} ({} of its sd)", shown(error), percent(share)),
+            None if self.classes.is_empty() => shown(error),
+            None => format!("{} of the labels wrong", shown(error)),
+        };
+        lines.push(("error", format!("{}, {how}", missed(self.error, self.relative_error))));
+        lines.extend(self.groups.iter().map(|trial| {
+            let widened = if trial.shortfall() > 0.0 { "; the band is widened to match" } else { "" };
+            (
+                "by groups",
+                format!(
+                    "{}, leaving out each {} in turn{widened}",
+                    missed(trial.error, trial.relative_error),
+                    trial.name
+                ),
+            )
+        }));
+        lines.extend(self.test.iter().map(|trial| {
+            let within =
+                trial.coverage.map_or(String::new(), |share| format!("; {} lie within the 95% band", percent(share)));
+            (
+                "test",
+                format!(
+                    "{}, at the {} rows of {}{within}",
+                    missed(trial.error, trial.relative_error),
+                    trial.rows,
+                    trial.name
+                ),
+            )
+        }));
         if let Some(alone) = self.error_alone {
             let verdict = match self.gain {
                 Some(gain) if gain > 1.1 && self.weight_of(Relation::Alone) < 0.5 => {
@@ -204,7 +262,7 @@ impl Summary {
             status: "converged",
             method,
             seconds,
-            inputs: dataset.inputs.clone(),
+            inputs: dataset.input_names(),
             targets,
             unknowns: Default::default(),
             warnings,
@@ -220,7 +278,8 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for (name, target) in &self.targets {
-            writeln!(out, "{} from {}", printable(name), printable(&self.inputs.join(", ")))?;
+            let scale = if target.log { "ln " } else { "" };
+            writeln!(out, "{scale}{} from {}", printable(name), printable(&self.inputs.join(", ")))?;
             for (heading, text) in target.findings() {
                 writeln!(out, "  {heading:<11} {}", printable(&text))?;
             }

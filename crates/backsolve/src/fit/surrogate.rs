@@ -5,36 +5,88 @@ use serde::{Deserialize, Serialize};
 
 use super::MODEL_FILE;
 use super::columns::Dataset;
+use super::inputs::{Input, spans};
 use super::region::Region;
 use crate::error::listed;
 use crate::{Column, Error, Forecast, Prediction, Table};
 
 #[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Numbers {
+    pub regressor: Regressor,
+    /// Whether the regressor gives logarithms.
+    pub log: bool,
+    /// The sd of the noise of an accurate reading.
+    pub noise: f64,
+    /// The sd that the misses in groups that were left out showed beyond the regressor's own.
+    pub between_groups: f64,
+}
+
+impl Numbers {
+    /// The prediction on the fitted scale.
+    pub fn predict(&self, points: &Points) -> fusion::Prediction {
+        let mut prediction = self.regressor.predict(points);
+        prediction
+            .sd
+            .iter_mut()
+            .filter(|_| self.between_groups > 0.0)
+            .for_each(|sd| *sd = sd.hypot(self.between_groups));
+        prediction
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Model {
-    /// With the sd of the noise of an accurate reading.
-    Numbers(Box<Regressor>, f64),
+    Numbers(Box<Numbers>),
     Labels(Vec<String>, Classifier),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Fitted {
+    pub name: String,
+    pub model: Model,
+    /// For each level that was fitted, lowest first: its table, and the sd of its noise.
+    pub levels: Vec<(usize, f64)>,
 }
 
 /// All that is needed to predict; it reads none of the tables again.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Surrogate {
-    inputs: Vec<String>,
+    pub(super) inputs: Vec<Input>,
+    pub(super) tables: Vec<String>,
     pub(super) region: Region,
-    pub(super) models: Vec<(String, Model)>,
+    pub(super) targets: Vec<Fitted>,
 }
 
 impl Surrogate {
-    pub(super) fn new(dataset: &Dataset, models: Vec<(String, Model)>, warnings: &mut Vec<String>) -> Surrogate {
+    pub(super) fn new(
+        dataset: &Dataset,
+        tables: Vec<String>,
+        targets: Vec<Fitted>,
+        warnings: &mut Vec<String>,
+    ) -> Surrogate {
         let region = Region::new(&dataset.targets.iter().flat_map(|target| &target.levels).collect::<Vec<_>>());
-        let constant: Vec<_> = dataset.inputs.iter().enumerate().filter(|(input, _)| !region.varies(*input)).collect();
+        let constant: Vec<_> =
+            spans(&dataset.inputs).filter(|(_, span)| !span.clone().any(|k| region.varies(k))).collect();
         if !constant.is_empty() {
             warnings.push(format!(
                 "Inputs that never change were left out: {}.",
-                listed(constant.into_iter().map(|(_, name)| name))
+                listed(constant.into_iter().map(|(input, _)| &input.name))
             ));
         }
-        Surrogate { inputs: dataset.inputs.clone(), region, models }
+        Surrogate { inputs: dataset.inputs.clone(), tables, region, targets }
+    }
+
+    /// A table's inputs as the engines see them. One that never changed may be missing.
+    pub(super) fn read_points(&self, points: &Table) -> Result<Points, Error> {
+        let names: Vec<&str> =
+            self.inputs.iter().map(|own| &own.name[..]).chain(self.targets.iter().map(|own| &own.name[..])).collect();
+        let read = |(input, span): (&Input, std::ops::Range<usize>)| match points.find(&input.name, &names)? {
+            None if !span.clone().any(|k| self.region.varies(k)) => {
+                Ok(span.map(|k| vec![self.region.ranges[k][0]; points.rows()]).collect())
+            }
+            _ => input.read(points, points.require(&input.name, &names)?),
+        };
+        Ok(spans(&self.inputs).map(read).collect::<Result<Vec<Points>, Error>>()?.concat())
     }
 
     /// Reads the surrogate from a result folder that [`Fit::save`](super::Fit::save) wrote.
@@ -64,17 +116,12 @@ impl Surrogate {
                 "leave it out",
             ));
         }
-        let names: Vec<&str> =
-            self.inputs.iter().chain(self.models.iter().map(|(name, _)| name)).map(String::as_str).collect();
-        let read = |(input, name): (usize, &String)| match points.find(name, &names)? {
-            None if !self.region.varies(input) => Ok(vec![self.region.ranges[input][0]; points.rows()]),
-            _ => points.numbers(points.require(name, &names)?),
-        };
-        let all: Points = self.inputs.iter().enumerate().map(read).collect::<Result<_, _>>()?;
+        let all = self.read_points(points)?;
         let rows: Vec<usize> =
             (0..points.rows()).filter(|&row| all.iter().all(|column| !column[row].is_nan())).collect();
         let whole: Points = all.iter().map(|column| rows.iter().map(|&row| column[row]).collect()).collect();
-        let mut warnings = self.region.warnings(&self.inputs, &whole, points, &rows);
+        let features: Vec<String> = self.inputs.iter().flat_map(Input::features).collect();
+        let mut warnings = self.region.warnings(&features, &whole, points, &rows);
         if rows.len() < points.rows() {
             warnings.push(format!(
                 "{}: rows that lack an input have no prediction: {}.",
@@ -87,12 +134,15 @@ impl Surrogate {
             Column::Numbers(spread_out(finite, &rows, points.rows(), f64::NAN))
         };
         let mut columns = Vec::new();
-        for (name, model) in &self.models {
+        for Fitted { name, model, .. } in &self.targets {
             match model {
-                Model::Numbers(model, noise) => {
-                    let fusion::Prediction { mean, mut sd } = model.predict(&whole);
+                Model::Numbers(model) => {
+                    let fusion::Prediction { mut mean, mut sd } = model.predict(&whole);
                     if forecast.new_reading {
-                        sd.iter_mut().for_each(|sd| *sd = sd.hypot(*noise));
+                        sd.iter_mut().for_each(|sd| *sd = sd.hypot(model.noise));
+                    }
+                    for (mean, sd) in mean.iter_mut().zip(&mut sd).filter(|_| model.log) {
+                        (*mean, *sd) = (mean.exp(), mean.exp() * *sd);
                     }
                     columns.extend([(name.clone(), numbers(mean)), (format!("{name}_sd"), numbers(sd))]);
                 }

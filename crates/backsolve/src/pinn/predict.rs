@@ -55,6 +55,18 @@ impl Surrogate {
         queries.iter().map(predict).collect()
     }
 
+    /// The queries' values, and a row of derivatives in the unknowns for each.
+    pub fn linearised(&self, problem: &Problem, queries: &[Query], x: &[f64]) -> Result<(Vec<f64>, Vec<f64>), Error> {
+        let (mut ansatz, mut values, mut jacobian) = (self.ansatz.clone(), Vec::new(), Vec::new());
+        for query in queries {
+            self.check_reach(problem, query)?;
+            let found = self.trained.predict(&mut ansatz, query.formula, &points(query.points), x);
+            values.extend(found.values);
+            jacobian.extend(found.jacobian);
+        }
+        Ok((values, jacobian))
+    }
+
     fn check_reach(&self, problem: &Problem, Query { formula, points }: &Query) -> Result<(), Error> {
         if !problem.scope.graph.uses(*formula).any(Uses::STATE) || problem.is_direct(*formula, points) {
             return Ok(());

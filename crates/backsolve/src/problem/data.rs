@@ -35,6 +35,8 @@ pub enum Role {
     Validate,
     /// It has a lower fidelity and no stated relation to the truth, so it may not pull on the answer.
     LowFidelity,
+    /// A robust fit found it wild, and set it aside.
+    Outlying,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +55,8 @@ pub struct Series {
     pub realisations: Vec<String>,
     pub sigma: Sigma,
     pub log: bool,
+    /// Whether large misses count by their logarithm, not their square.
+    pub tolerant: bool,
     pub role: Role,
     /// Higher is better.
     pub fidelity: i64,
@@ -318,6 +322,7 @@ impl Problem {
             realisations,
             sigma,
             log: data.log,
+            tolerant: false,
             role: Role::Fit,
             fidelity: data.fidelity,
         };

@@ -235,7 +235,7 @@ impl Problem {
             })
         };
         let sigma = match (series.role, &series.sigma) {
-            (Role::Validate | Role::LowFidelity, _) => "(not fitted)",
+            (Role::Validate | Role::LowFidelity | Role::Outlying, _) => "(not fitted)",
             (_, Sigma::Unstated) => "to be estimated",
             _ => "stated",
         };

@@ -20,7 +20,7 @@ pub enum Curve {
 }
 
 /// value = origin + unit·curve(level + sum).
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub curve: Curve,
     origin: f64,

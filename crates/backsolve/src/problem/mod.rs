@@ -75,6 +75,8 @@ impl Problem {
             errors.keep(problem.read_data(data, best_fidelity));
         }
         errors.check()?;
+        problem.set_readings_aside();
+        problem.take_earlier_guesses();
         match problem.scope.sought.len() == problem.source.representations.len() {
             true => Ok(problem),
             false => problem.represented(problem.provisional_representations()),

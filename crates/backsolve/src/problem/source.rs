@@ -25,6 +25,14 @@ pub struct Source {
     pub(super) mesh: Option<(String, Arc<mesh::Mesh>)>,
     /// How each unknown function is represented, once a fit has chosen.
     pub(crate) representations: Vec<Representation>,
+    /// The readings that a robust fit has set aside, in order: the number of the series, and the row there.
+    pub(crate) set_aside: Vec<(usize, usize)>,
+    /// Whether this is a robust fit's first pass.
+    #[serde(skip)]
+    pub(crate) tolerant: bool,
+    /// The result that the unknowns start from.
+    #[serde(skip)]
+    pub(crate) earlier: Option<Arc<crate::Solution>>,
     #[serde(skip)]
     pub(super) folder: PathBuf,
 }
@@ -40,6 +48,9 @@ impl Source {
             tables: BTreeMap::new(),
             mesh: None,
             representations: Vec::new(),
+            set_aside: Vec::new(),
+            tolerant: false,
+            earlier: None,
             folder: PathBuf::new(),
         }
     }

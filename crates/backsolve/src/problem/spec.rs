@@ -129,6 +129,7 @@ pub struct Options {
     pub uncertainty: Uncertainty,
     /// None leaves the choice to the program.
     pub distance: Option<Distance>,
+    pub robust: bool,
     pub seed: u64,
     pub starts: Option<usize>,
     pub cells: Option<usize>,
@@ -464,8 +465,11 @@ fn options(entry: &Entry) -> Result<Options, Error> {
         ("none", Uncertainty::None),
     ];
     entry.allow(
-        &[&["uncertainty", "distance", "seed", "starts", "cells", "order", "first_guess"], &Training::KEYS[..]]
-            .concat(),
+        &[
+            &["uncertainty", "distance", "robust", "seed", "starts", "cells", "order", "first_guess"],
+            &Training::KEYS[..],
+        ]
+        .concat(),
     )?;
     let first_guess = entry.optional("first_guess", |states| {
         states.entries()?.iter().map(|state| Ok((key(state), state.formula()?))).collect()
@@ -473,6 +477,7 @@ fn options(entry: &Entry) -> Result<Options, Error> {
     Ok(Options {
         uncertainty: entry.optional("uncertainty", |choice| choice.choice(&UNCERTAINTIES))?.unwrap_or_default(),
         distance: entry.optional("distance", |choice| choice.choice(&DISTANCES))?.flatten(),
+        robust: entry.optional("robust", Entry::flag)?.unwrap_or(false),
         seed: entry.optional("seed", |seed| seed.whole(0, usize::MAX))?.unwrap_or(0) as u64,
         starts: entry.optional("starts", |starts| starts.whole(1, 10_000))?,
         cells: entry.optional("cells", |cells| cells.whole(1, 100_000))?,

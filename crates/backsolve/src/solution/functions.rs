@@ -23,6 +23,19 @@ pub struct Sampled<'a> {
     predicted: Predicted,
 }
 
+impl Problem {
+    /// The formula and the points that give a function at a column of values for each argument.
+    pub(crate) fn function_query(&mut self, index: usize, columns: &[Vec<f64>]) -> (formula::Id, Points) {
+        let (mut points, mut arguments) = (Points::new(columns[0].len()), Vec::new());
+        for (k, column) in columns.iter().enumerate() {
+            let symbol = Symbol::Fresh(u32::MAX - k as u32, Uses::NOTHING);
+            points.set(symbol, column.clone());
+            arguments.push(self.scope.graph.symbol(symbol));
+        }
+        (self.scope.call_function(index, arguments), points)
+    }
+}
+
 impl Solution {
     fn functions(&self) -> impl Iterator<Item = (&Sought, &FunctionFit)> {
         self.problem
@@ -47,14 +60,13 @@ impl Solution {
         self.functions().enumerate().map(sample).collect()
     }
 
+    /// One of the functions, at a column of values for each argument.
+    pub(crate) fn function_values(&self, index: usize, columns: &[Vec<f64>]) -> Result<Vec<f64>, Error> {
+        Ok(self.function_at(&mut self.problem.clone(), index, columns)?.values)
+    }
+
     fn function_at(&self, problem: &mut Problem, index: usize, columns: &[Vec<f64>]) -> Result<Predicted, Error> {
-        let (mut points, mut arguments) = (Points::new(columns[0].len()), Vec::new());
-        for (k, column) in columns.iter().enumerate() {
-            let symbol = Symbol::Fresh(u32::MAX - k as u32, Uses::NOTHING);
-            points.set(symbol, column.clone());
-            arguments.push(problem.scope.graph.symbol(symbol));
-        }
-        let formula = problem.scope.call_function(index, arguments);
+        let (formula, points) = problem.function_query(index, columns);
         let (mut predicted, _) = problem.predict(
             &[Query { formula, points: &points }],
             &self.fitted.values,

@@ -1,8 +1,12 @@
 //! A fitted problem: its summary, and all that is needed to predict from it without the input files.
 
+mod compare;
 mod functions;
 mod page;
+mod resume;
 pub mod summary;
+
+pub use compare::{Compared, Comparison, compare};
 
 use crate::error::Error;
 use crate::problem::{Problem, Source};
@@ -150,6 +154,11 @@ impl Solution {
                 .flat_map(|own| &own.censoring)
                 .map(|&side| ["above", "", "below"][(side + 1) as usize].into());
             columns.push(("censored".into(), Column::Text(sides.collect())));
+        }
+        if series.iter().any(|own| own.role == summary::Role::Outlying) {
+            let mark = |own: &crate::problem::Series| if own.role == summary::Role::Outlying { "yes" } else { "" };
+            let marks = series.iter().flat_map(|own| vec![mark(own).into(); own.values.len()]);
+            columns.push(("set aside".into(), Column::Text(marks.collect())));
         }
         columns.push(("model value".into(), Column::Numbers(numbers(&|own, row| self.fitted.series[own][row]))));
         Ok(Table::from_columns("readings.csv", columns)?)

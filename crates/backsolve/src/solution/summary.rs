@@ -173,6 +173,8 @@ pub struct Statistics {
     pub readings: usize,
     /// How many combinations of the unknowns the data fix.
     pub rank: usize,
+    /// How many numbers the readings fix, rather than priors; the criteria charge for these and for estimated errors.
+    pub effective_unknowns: f64,
     /// The greatest log-likelihood, for independent errors.
     pub log_likelihood: f64,
     /// Akaike's information criterion; lower is better.
@@ -298,6 +300,7 @@ impl Summary {
         let row = |fit: &TableFit| {
             let sigma = match (fit.role, fit.sigma.map(|sigma| significant(sigma, 3)), fit.sigma_stated) {
                 (Role::Validate, ..) => "(validation, not fitted)".into(),
+                (Role::Outlying, ..) => "(set aside)".into(),
                 (Role::LowFidelity, ..) if self.network.is_some() => "(low fidelity)".into(),
                 (Role::LowFidelity, ..) => "(low fidelity, not fitted)".into(),
                 (_, Some(sigma), stated) => format!("{sigma} ({})", if stated { "stated" } else { "estimated" }),

@@ -173,6 +173,7 @@ fn account(trained: &Trained, samples: &Samples, frame: &[Map], target: &Map) ->
         candidates,
         alpha: branches.map(|[alpha, _]| alpha),
         nonlinear_branch_share: branches.map(|[_, share]| share),
+        surprises: Vec::new(),
         validation: Validation { observed: unscale(observed), predicted: unscale(predicted), held_out: *held_out },
     }
 }

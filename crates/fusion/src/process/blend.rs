@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use approx::dense::{Mat, apply};
+use approx::dense::{Mat, add_product, apply};
 use approx::process::{Gaussian, Pairs};
 use serde::{Deserialize, Serialize};
 
@@ -214,6 +214,34 @@ impl Blend {
         }
         members.iter_mut().for_each(|member| member.offset = differences(&member.offset, &mean));
         Site { mean, errors: Errors::Correlated(BlendSite { below, members }) }
+    }
+
+    /// The covariance of the errors at `a` with those of the level `depth` below at `b`: what is inherited, less
+    /// what this level's own rows explain.
+    pub fn with_level_below(&self, a: &BlendSite, depth: usize, b: &Site, reach: &[f64]) -> Mat<f64> {
+        let (rows, columns) = (a.members.first().map_or(0, |own| own.units.len()), b.mean.len());
+        let mut sum = Mat::zeros(rows, columns);
+        let Some(lower) = self.lower() else { return sum };
+        let mut known = [HashMap::new(), HashMap::new()];
+        for (index, (member, gaussian)) in self.members().enumerate().filter(|own| !own.1.0.gains.is_empty()) {
+            let mut inherited = |side: usize, below: &Below, gains: &[Vec<f64>]| {
+                let mut inherited = Mat::<f64>::zeros(gains[0].len(), columns);
+                for (gains, &place) in gains.iter().zip(&below.places[index]) {
+                    let compute = || lower.with_level_below(&below.sites[place], depth - 1, b, reach);
+                    let covariance: &Mat<f64> = known[side].entry(place).or_insert_with(compute);
+                    inherited += Mat::from_fn(gains.len(), columns, |i, j| gains[i] * covariance[(i, j)]);
+                }
+                inherited
+            };
+            let site = &a.members[index];
+            let mut own = inherited(0, &a.below, &site.gains);
+            let mut whitened = self.design.observe_columns(inherited(1, &self.below, &member.gains));
+            gaussian.factor.whiten(whitened.as_mut());
+            add_product(own.as_mut(), -1.0, site.whitened.transpose(), whitened.as_ref());
+            sum +=
+                Mat::from_fn(rows, columns, |i, j| member.weight * self.widening.sqrt() * site.units[i] * own[(i, j)]);
+        }
+        sum
     }
 
     /// The covariance of the mixture: that within each member, and that of their means.

@@ -94,8 +94,9 @@ pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: 
         vec![member]
     };
     let mut blend = Blend::new(lower, data.design.clone(), members)?;
-    let (validation, widening) = validate(&blend.members().collect::<Vec<_>>(), &data);
-    blend.widening = widening;
+    let (validation, surprises) = validate(&blend.members().collect::<Vec<_>>(), &data);
+    let capped: Vec<f64> = surprises.iter().map(|surprise| surprise.min(GREATEST_SURPRISE)).collect();
+    blend.widening = if data.labels { 1.0 } else { mean(&capped).max(1.0) };
     let level = Level {
         table: 0,
         engine: Engine::Gp,
@@ -105,6 +106,7 @@ pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: 
         alpha: None,
         nonlinear_branch_share: None,
         validation,
+        surprises: surprises.into_iter().enumerate().collect(),
     };
     Some((Surrogate::Blend(blend), level))
 }
@@ -225,9 +227,9 @@ fn describe(fits: &[Fitted], shares: &[f64], data: &Data) -> Vec<Candidate> {
 }
 
 /// Leaves out each value in turn. Without it a member's weight is divided by the density that it gave that value,
-/// which takes the value out of the choice of form and hyperparameters too. Also returns the factor on variances
-/// that the misses call for.
-fn validate(members: &[(&Member, &Gaussian)], data: &Data) -> (Validation, f64) {
+/// which takes the value out of the choice of form and hyperparameters too. Also returns each squared miss,
+/// in variances.
+fn validate(members: &[(&Member, &Gaussian)], data: &Data) -> (Validation, Vec<f64>) {
     let values = &data.design.values;
     // For each member and row: the prediction, its variance, and the logarithm of the value's density.
     let left_out = |&(member, gaussian): &(&Member, &Gaussian)| -> Vec<[f64; 3]> {
@@ -252,9 +254,8 @@ fn validate(members: &[(&Member, &Gaussian)], data: &Data) -> (Validation, f64) 
         let parts = || weights(&logarithms, 0.0).into_iter().zip(each.iter().map(move |rows| rows[row]));
         let predicted: f64 = parts().map(|(weight, [mean, ..])| weight * mean).sum();
         let variance: f64 = parts().map(|(weight, [mean, own, _])| weight * (own + (mean - predicted).powi(2))).sum();
-        (predicted, ((values[row] - predicted).powi(2) / variance).min(GREATEST_SURPRISE))
+        (predicted, (values[row] - predicted).powi(2) / variance)
     };
     let (predicted, surprises): (Vec<f64>, Vec<f64>) = (0..values.len()).map(blended).unzip();
-    let widening = if data.labels { 1.0 } else { mean(&surprises).max(1.0) };
-    (Validation { observed: values.clone(), predicted, held_out: false }, widening)
+    (Validation { observed: values.clone(), predicted, held_out: false }, surprises)
 }

@@ -26,6 +26,9 @@ pub struct Smoothness {
 impl Smoothness {
     /// A law starts on a somewhat wider interval than the readings span, since the states pass those as a rule.
     pub fn new(problem: &Problem) -> Result<Smoothness, Error> {
+        if let Some(resumed) = Stage::resumed(problem) {
+            return resumed.map(Smoothness::of);
+        }
         let mut stage = Stage::new(problem.clone(), problem, &problem.guesses(), Vec::new());
         let wider = |&[low, high]: &[f64; 2]| [low - MARGIN * (high - low), high + MARGIN * (high - low)];
         let sought = problem.scope.sought.iter();

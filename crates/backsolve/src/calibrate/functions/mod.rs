@@ -8,6 +8,7 @@ mod borrowed;
 mod edges;
 mod network;
 mod outcome;
+mod resume;
 mod stage;
 mod start;
 
@@ -30,6 +31,17 @@ const MOST_RESHAPINGS: usize = 8;
 
 impl Problem {
     pub(super) fn solve_for_functions(&self, progress: Progress) -> Result<Solution, Error> {
+        let resumed = Stage::resumed(self).and_then(|stage| stage.and_then(|stage| stage.develop(progress)).ok());
+        let mut stage = resumed.map_or_else(|| self.developed_from_constants(progress), Ok)?;
+        if stage.problem.scope.sought.iter().any(|sought| sought.declared.form == Form::Network) {
+            progress("training the networks");
+            stage = network::as_networks(&stage)?;
+            stage.settle()?;
+        }
+        stage.conclude(progress)
+    }
+
+    fn developed_from_constants(&self, progress: Progress) -> Result<Stage, Error> {
         progress("fitting constants");
         let start = Start::best(self)?;
         let mut outcome = start.stage(false).and_then(|stage| stage.develop(progress));
@@ -44,13 +56,7 @@ impl Problem {
                 .filter(|soft| outcome.as_ref().map_or(true, |first| soft.evidence > first.evidence))
                 .map_or(outcome, Ok);
         }
-        let mut stage = outcome?;
-        if stage.problem.scope.sought.iter().any(|sought| sought.declared.form == Form::Network) {
-            progress("training the networks");
-            stage = network::as_networks(&stage)?;
-            stage.settle()?;
-        }
-        stage.conclude(progress)
+        outcome
     }
 }
 

@@ -125,6 +125,17 @@ pub trait Function: Debug + Send + Sync {
         _gradient: &mut [f64],
     ) {
     }
+
+    /// [`Function::pull_back`] for several pairs of orders and weights at the same points.
+    fn pull_back_together(
+        &self,
+        calls: &[(&[u8], &[f64])],
+        arguments: &[&[f64]],
+        parameters: &[f64],
+        gradient: &mut [f64],
+    ) {
+        calls.iter().for_each(|(orders, weights)| self.pull_back(orders, arguments, parameters, weights, gradient));
+    }
 }
 
 /// A call of a [`Function`], or of one of its derivatives.

@@ -1,5 +1,6 @@
 //! Meshes against closed forms, and against files that Gmsh wrote.
 
+mod files;
 mod geometry;
 
 use backsolve_mesh::{Mesh, Point, Shape, determinant};

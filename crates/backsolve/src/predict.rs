@@ -6,7 +6,7 @@ use crate::forward::{Evaluation, Forward, Query};
 use crate::problem::{Labels, Points, Problem, Quantity, Role, Sheet, Source};
 use crate::solution::Solution;
 use estimate::covariance::Covariance;
-use formula::{Symbol, Uses};
+use formula::{Axis, Symbol, Uses};
 use std::sync::Arc;
 use table::{Column, Table};
 
@@ -14,6 +14,8 @@ use table::{Column, Table};
 const ACCURACY: f64 = 2e-5;
 /// Refinement stops once one solve has cost this many operations: about a second.
 const MOST_WORK: f64 = 2e9;
+/// Without a table of points, a larger mesh is simulated at an even share of its vertices.
+const MOST_SIMULATED_VERTICES: usize = 20_000;
 
 /// Points with the model's values beside them.
 #[derive(Clone, Debug)]
@@ -219,7 +221,7 @@ impl Problem {
         Ok((found, warnings))
     }
 
-    /// An even grid over the domain, for each setting of the inputs in the data.
+    /// An even grid over the domain, or the vertices of its mesh, for each setting of the inputs in the data.
     fn default_points(&self) -> Result<Table, Error> {
         let inputs: Vec<Symbol> = (0..self.spec.inputs.len()).map(Symbol::Input).collect();
         let mut rows: Vec<Vec<f64>> = if inputs.is_empty() { vec![Vec::new()] } else { Vec::new() };
@@ -241,14 +243,28 @@ impl Problem {
                 "give them in a table, with --at POINTS.csv",
             ));
         }
-        let intervals = if self.ranges.len() > 1 { 20 } else { 100 };
+        let mesh = self.equations.mesh.as_ref();
+        let intervals = match self.ranges.len() {
+            ..=1 => 100,
+            2 | 3 if mesh.is_none() => 20,
+            _ => 10,
+        };
         let mut symbols = inputs;
         let mut ranges = self.ranges.clone();
+        ranges.retain(|range| mesh.is_none() || range.0 == Axis::Time);
         ranges.sort_by_key(|range| range.0);
         for (axis, [low, high]) in ranges {
             let along = move |k: usize| (low * (intervals - k) as f64 + high * k as f64) / intervals as f64;
             rows = rows.iter().flat_map(|row| (0..=intervals).map(move |k| [&row[..], &[along(k)]].concat())).collect();
             symbols.push(Symbol::Coordinate(axis));
+        }
+        if let Some(mesh) = mesh {
+            let vertices = mesh.vertices().iter().step_by(mesh.vertices().len().div_ceil(MOST_SIMULATED_VERTICES));
+            rows = rows
+                .iter()
+                .flat_map(|row| vertices.clone().map(|at| [row, &at[..mesh.dimension()]].concat()))
+                .collect();
+            symbols.extend(self.scope.spaces().iter().map(|space| space.symbol));
         }
         let column = |(k, symbol): (usize, &Symbol)| {
             let name = &self.scope.settings().find(|variable| variable.symbol == *symbol)?.name;

@@ -10,6 +10,7 @@ mod gmsh;
 mod locate;
 mod refine;
 mod regular;
+mod scatter;
 mod shape;
 mod tree;
 mod vector;
@@ -17,6 +18,7 @@ mod vector;
 pub use boundary::{Boundary, Facet};
 pub use build::Parts;
 pub use error::MeshError;
+pub use scatter::Scatter;
 pub use shape::Shape;
 pub use vector::determinant;
 
@@ -114,6 +116,13 @@ impl Mesh {
         let normal = cofactors.map(|row| dot(row, outward));
         let measure = length(normal);
         (position, normal.map(|part| part / measure), measure)
+    }
+
+    /// The linear or multilinear interpolant of values at the vertices, at a point of a cell.
+    pub fn interpolate(&self, values: &[f64], cell: usize, reference: Point) -> f64 {
+        let weigh =
+            |(corner, &vertex): (usize, &u32)| self.shapes[cell].hat(corner, reference).0 * values[vertex as usize];
+        self.corners(cell).iter().enumerate().map(weigh).sum()
     }
 
     /// The greatest distance between two corners of a cell.

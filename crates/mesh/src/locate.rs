@@ -29,15 +29,16 @@ impl Mesh {
     }
 
     pub(crate) fn search(&self, position: Point, admits: impl Fn(usize) -> bool) -> Option<(usize, Point)> {
-        let position = self.in_plane(position);
-        let margin = rounding(position);
-        self.tree().find(position, margin, |cell| {
-            if !admits(cell) || !holds(&self.cell_bounds(cell), position, margin) {
-                return None;
-            }
-            let (shape, reference) = (self.shapes[cell], self.invert(cell, position)?);
-            (shape.excess(reference) <= ON_SIDE).then(|| (cell, shape.clamp(reference)))
-        })
+        let within = |cell| Some((cell, admits(cell).then(|| self.reference(cell, position))??));
+        self.tree().find(self.in_plane(position), rounding(position), within)
+    }
+
+    /// The reference coordinates of a position, if it lies in this cell.
+    pub fn reference(&self, cell: usize, position: Point) -> Option<Point> {
+        let (shape, position) = (self.shapes[cell], self.in_plane(position));
+        let reference =
+            holds(&self.cell_bounds(cell), position, rounding(position)).then(|| self.invert(cell, position))??;
+        (shape.excess(reference) <= ON_SIDE).then(|| shape.clamp(reference))
     }
 
     fn in_plane(&self, [x, y, z]: Point) -> Point {

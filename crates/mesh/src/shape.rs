@@ -124,14 +124,20 @@ impl Shape {
         inside.map(|part| part / scale)
     }
 
+    /// The value and gradient of the first-order function that is 1 at one corner and 0 at the others.
+    pub(crate) fn hat(self, corner: usize, at: Point) -> (f64, Point) {
+        match (self.is_simplex(), corner) {
+            (true, 0) => (1.0 - at[..self.dimension()].iter().sum::<f64>(), self.outward(0).map(|part| -part)),
+            (true, _) => (at[corner - 1], self.corner(corner)),
+            _ => self.product(|axis| if corner >> axis & 1 == 1 { (at[axis], 1.0) } else { (1.0 - at[axis], -1.0) }),
+        }
+    }
+
     /// The first-order map through the corners, and its Jacobian.
     pub(crate) fn linear(self, corner: impl Fn(usize) -> Point, at: Point) -> (Point, [Point; 3]) {
         let mut sum = Sum::new(self, corner(0));
         for k in 1..self.corners() {
-            let (value, slope) = match self.is_simplex() {
-                true => (at[k - 1], self.corner(k)),
-                false => self.product(|axis| if k >> axis & 1 == 1 { (at[axis], 1.0) } else { (1.0 - at[axis], -1.0) }),
-            };
+            let (value, slope) = self.hat(k, at);
             sum.add(corner(k), value, slope);
         }
         sum.total()
@@ -139,10 +145,7 @@ impl Shape {
 
     /// The second-order map through the nodes of the lattice, and its Jacobian.
     pub(crate) fn quadratic(self, nodes: &[Point], at: Point) -> (Point, [Point; 3]) {
-        let barycentric = |corner: u32| match corner as usize {
-            0 => (1.0 - at[..self.dimension()].iter().sum::<f64>(), self.outward(0).map(|part| -part)),
-            corner => (at[corner - 1], self.corner(corner)),
-        };
+        let barycentric = |corner: u32| self.hat(corner as usize, at);
         let parabolas = at.map(|x| {
             [
                 ((1.0 - x) * (1.0 - 2.0 * x), 4.0 * x - 3.0),

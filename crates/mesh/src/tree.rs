@@ -12,7 +12,8 @@ const LEAF: usize = 6;
 pub struct Tree {
     /// The box of each node. The children of node n are 2n and 2n + 1, and split its items in half.
     nodes: Vec<Bounds>,
-    items: Vec<u32>,
+    /// The items in the order of the leaves, which keeps neighbours together.
+    pub items: Vec<u32>,
 }
 
 impl Tree {

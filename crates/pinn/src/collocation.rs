@@ -25,7 +25,11 @@ pub(crate) struct Lattice {
 
 impl Lattice {
     pub fn new(system: &System, region: Region, shift: [f64; 4]) -> Lattice {
-        let is_free = |&index: &usize| !matches!(region, Region::Face(fixed, _) if fixed == index);
+        let is_free = |&index: &usize| match region {
+            Region::Interior => true,
+            Region::Face(fixed, _) => fixed != index,
+            Region::Wall(_) => system.coordinates[index].axis != Axis::Space(0),
+        };
         let free: Vec<usize> = (0..system.coordinates.len()).filter(is_free).collect();
         // The root of x^(d+1) = x + 1, which is the golden ratio for d = 1.
         let ratio = (0..60).fold(2.0_f64, |x, _| (1.0 + x).powf(1.0 / (free.len() + 1) as f64));
@@ -52,7 +56,7 @@ impl Lattice {
         match self.region {
             _ if self.free.is_empty() => experiments,
             Region::Interior => interior,
-            Region::Face(..) => {
+            Region::Face(..) | Region::Wall(_) => {
                 let each = (interior as f64 / experiments as f64).powf(power);
                 (((if self.free.len() == 1 { 2.0 } else { 1.0 }) * each) as usize * experiments).next_multiple_of(32)
             }
@@ -87,13 +91,25 @@ impl Lattice {
 
     /// The columns of the coordinates in their order, then those of the normal and the inputs.
     pub fn points(&self, system: &System, sites: &[Site]) -> Points {
-        let (mut columns, mut normals) = (Vec::new(), Vec::new());
+        let (mut columns, mut normals) = (Vec::<(Symbol, Vec<f64>)>::new(), Vec::new());
         for (index, coordinate) in system.coordinates.iter().enumerate() {
             let fixed = if let Region::Face(on, at) = self.region { (on == index).then_some(at) } else { None };
             let at = |site: &Site| fixed.unwrap_or(coordinate.range[0] + site.shares[index] * coordinate.length());
             columns.push((Symbol::Coordinate(coordinate.axis), sites.iter().map(at).collect()));
             if let Axis::Space(axis) = coordinate.axis {
                 normals.push((Symbol::Normal(axis), vec![fixed.map_or(0.0, |at| coordinate.outward(at)); sites.len()]));
+            }
+        }
+        if let Some(domain) = &system.domain {
+            let wall = if let Region::Wall(wall) = self.region { Some(wall) } else { None };
+            let spaces: Vec<usize> = (0..3).filter_map(|axis| system.index_of(Axis::Space(axis))).collect();
+            let free = &spaces[usize::from(wall.is_some())..];
+            for (row, site) in sites.iter().enumerate() {
+                let (position, normal) =
+                    domain.point(wall, [0, 1, 2].map(|k| free.get(k).map_or(0.0, |&own| site.shares[own])));
+                for (axis, &index) in spaces.iter().enumerate() {
+                    (columns[index].1[row], normals[axis].1[row]) = (position[axis], normal[axis]);
+                }
             }
         }
         let inputs = system.settings.columns.iter();

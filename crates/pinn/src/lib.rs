@@ -8,6 +8,7 @@ mod ansatz;
 mod collocation;
 mod corner;
 mod descent;
+mod domain;
 mod fidelity;
 mod loss;
 mod posterior;
@@ -21,6 +22,7 @@ mod trained;
 mod weighing;
 
 pub use ansatz::{Ansatz, Shape};
+pub use domain::Domain;
 pub use fidelity::Link;
 pub use loss::{Loss, Workspace};
 pub use round::Round;

@@ -121,7 +121,7 @@ impl<'a> Trainer<'a> {
 
     pub fn table_term(&mut self, table: usize) -> Term<'a> {
         let readings = &self.task.readings[table];
-        let formula = self.ansatz.system.local(readings.formula);
+        let formula = self.ansatz.system.local(readings.formula, &readings.points);
         let mut term = Term::new(&mut self.ansatz, &[formula], &readings.points, readings.level);
         term.weights = vec![self.weighing.sigmas[table].iter().map(|sigma| 1.0 / sigma).collect()];
         term.misfit = Some(&readings.misfit);

@@ -157,7 +157,7 @@ fn copied(system: &mut System, state: usize, scales: &[[f64; 2]], numbers: &[f64
 /// The scale at which a state would account for the readings of a formula that holds it alone.
 fn observed(task: &Task, system: &mut System, state: usize, scales: &[[f64; 2]]) -> Option<f64> {
     task.readings.iter().find_map(|readings| {
-        let formula = system.local(readings.formula);
+        let formula = system.local(readings.formula, &readings.points);
         let probe = Probe::new(system, formula, &readings.points, scales, &task.guesses());
         let slope: f64 = probe.slopes.iter().map(|slope| if slope.0 == state { slope.2 } else { f64::NAN }).sum();
         usable(span(readings.values)?[1] / slope)

@@ -2,6 +2,7 @@
 //!
 //! Values at a point, integrals and conserved fluxes become further states, each with the statements that define it.
 
+use crate::Domain;
 use formula::{Axis, Graph, Id, Node, Symbol, Unary, Uses};
 use std::collections::HashMap;
 
@@ -36,6 +37,8 @@ pub enum Region {
     Interior,
     /// Where the coordinate with this index has this value.
     Face(usize, f64),
+    /// On this wall of the [`Domain`]. The first is the whole outer boundary.
+    Wall(usize),
 }
 
 /// An equation or a condition.
@@ -93,13 +96,15 @@ pub struct Relation {
     pub copies: Option<Id>,
 }
 
-/// Equations and conditions on a box.
+/// Equations and conditions on a box, or on a mesh inside it.
 #[derive(Clone, Debug, Default)]
 pub struct System {
     /// The formulas.
     pub graph: Graph,
     /// The box.
     pub coordinates: Vec<Coordinate>,
+    /// The mesh, if space is one.
+    pub domain: Option<Domain>,
     /// The distinct settings of the inputs that the equations read: one row for each experiment.
     pub settings: Points,
     /// The states.
@@ -115,6 +120,7 @@ pub struct System {
 impl System {
     /// Makes the statements pointwise, and adds the states that [`System::local`] will need for `observed`.
     pub fn localise(mut self, observed: &[Id], form: Form) -> Result<System, Unsupported> {
+        let joints = self.split_into_zones()?;
         for index in 0..self.statements.len() {
             let Statement { mut residual, region, line } = self.statements[index];
             if let Some(flux) =
@@ -126,6 +132,7 @@ impl System {
             }
             self.statements[index].residual = self.replace_operators(residual, line)?;
         }
+        self.statements.extend(joints);
         for &formula in observed {
             self.replace_operators(formula, usize::MAX).map_err(|fault| Unsupported { line: None, ..fault })?;
         }
@@ -136,9 +143,13 @@ impl System {
     }
 
     /// An observed formula in terms of the states and their derivatives at one point.
-    pub fn local(&mut self, formula: Id) -> Id {
+    /// A state that `points` give outright stays as it is.
+    pub fn local(&mut self, formula: Id, points: &Points) -> Id {
         let mut roots = [formula];
-        self.graph.rewrite(&mut roots, |_, id| self.stand_ins.get(&id).copied().unwrap_or(id));
+        self.graph.rewrite(&mut roots, |graph, id| match *graph.node(id) {
+            Node::Symbol(symbol) if points.column(symbol).is_some() => id,
+            _ => self.stand_ins.get(&id).copied().unwrap_or(id),
+        });
         self.graph.expand(roots[0])
     }
 
@@ -183,13 +194,14 @@ impl System {
                 let own = derivatives.iter().filter(|leaf| leaf.1 == state);
                 own.map(|leaf| leaf.2.iter().filter(|&&axis| axis == index).count()).max().unwrap_or(0)
             };
-            let each: Vec<usize> = (0..self.states.len()).map(of).collect();
+            let each: Vec<usize> = (0..self.states.len()).filter(|&state| !self.is_of_zone(state)).map(of).collect();
             // Beside states that diffuse, one of first order in space may be a pressure, which needs no condition.
             let diffuses = self.coordinates[index].axis != Axis::Time && each.iter().any(|&order| order > 1);
             each.into_iter().filter(|&order| order > 1 || !diffuses).sum::<usize>()
         };
-        let conditions = |index: usize| {
-            self.statements.iter().filter(|own| matches!(own.region, Region::Face(on, _) if on == index)).count()
+        let conditions = |index: usize| match &self.domain {
+            Some(domain) if self.coordinates[index].axis != Axis::Time => domain.conditions(&self.statements),
+            _ => self.statements.iter().filter(|own| matches!(own.region, Region::Face(on, _) if on == index)).count(),
         };
         let lacks = |&index: &usize| !self.coordinates[index].periodic && conditions(index) < orders(index);
         (0..self.coordinates.len()).find(lacks).map(|index| self.coordinates[index].axis)
@@ -204,7 +216,7 @@ impl System {
         }
     }
 
-    fn add_state(&mut self, field: bool, copies: Option<Id>) -> Id {
+    pub(crate) fn add_state(&mut self, field: bool, copies: Option<Id>) -> Id {
         let number = self.states.len();
         let state = if field { Symbol::Field(number) } else { Symbol::Lumped(number) };
         self.states.push(state);
@@ -294,7 +306,11 @@ impl System {
     /// At a centre, every field that diffuses along the radius is level.
     fn impose_symmetry(&mut self, index: usize) {
         let Coordinate { axis, range, centre, .. } = self.coordinates[index];
-        let region = Region::Face(index, range[0]);
+        let region = match (&mut self.domain, axis) {
+            (Some(domain), Axis::Space(axis)) if centre => domain.end(2 * usize::from(axis)),
+            _ => Some(Region::Face(index, range[0])),
+        };
+        let Some(region) = region else { return };
         for statement in self.statements.clone().into_iter().filter(|own| centre && own.region == Region::Interior) {
             for (_, state, axes) in self.derivatives(&[statement.residual]) {
                 let is_bound =

@@ -10,7 +10,7 @@ use crate::term::{At, Term};
 use crate::weighing::normalise;
 use approx::dense::{Mat, add_product};
 use approx::network::Block;
-use formula::Id;
+use formula::{Axis, Id};
 use serde::{Deserialize, Serialize};
 
 /// The networks of the states, and how sure one can be of them.
@@ -91,7 +91,7 @@ impl Trained {
 
     /// A formula of the states at one level.
     pub fn values(&self, ansatz: &mut Ansatz, formula: Id, points: &Points, level: usize, numbers: &[f64]) -> Vec<f64> {
-        let formula = ansatz.system.local(formula);
+        let formula = ansatz.system.local(formula, points);
         let loss = Loss { terms: vec![Term::new(ansatz, &[formula], points, level)] };
         loss.residuals(&self.point(numbers).at(ansatz), &mut loss.workspace()).concat()
     }
@@ -100,8 +100,13 @@ impl Trained {
     pub fn range(&self, ansatz: &mut Ansatz, formula: Id, region: Region, numbers: &[f64]) -> [f64; 2] {
         let coordinates = ansatz.system.coordinates.clone().into_iter().enumerate();
         let faces = coordinates.flat_map(|(index, own)| own.range.map(|end| (Region::Face(index, end), 64)));
-        let mut values = Vec::new();
-        for (region, count) in faces.filter(|_| region == Region::Interior).chain([(region, 1000)]) {
+        let is_meshed =
+            |index: usize| ansatz.system.domain.is_some() && ansatz.system.coordinates[index].axis != Axis::Time;
+        let faces = faces.map(|face| {
+            if matches!(face.0, Region::Face(index, _) if is_meshed(index)) { (Region::Wall(0), 256) } else { face }
+        });
+        let (faces, mut values) = (faces.collect::<Vec<_>>(), Vec::new());
+        for (region, count) in faces.into_iter().filter(|_| region == Region::Interior).chain([(region, 1000)]) {
             let points = Lattice::even(&ansatz.system, region, count);
             values.extend(self.values(ansatz, formula, &points, self.top(), numbers));
         }
@@ -121,7 +126,7 @@ impl Trained {
 
     /// A formula of the true states, with what its uncertainty follows from.
     pub fn predict(&self, ansatz: &mut Ansatz, formula: Id, points: &Points, numbers: &[f64]) -> Predicted {
-        let formula = ansatz.system.local(formula);
+        let formula = ansatz.system.local(formula, points);
         let (term, point) = (Term::new(ansatz, &[formula], points, self.top()), self.point(numbers));
         let slots = Freedom { weights: self.free.clone(), lowest: self.lowest, numbers: true }.slots(&point);
         let at = At { units: &vec![1.0; numbers.len()], lowest: self.lowest, ..point.at(ansatz) };

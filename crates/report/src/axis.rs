@@ -30,6 +30,11 @@ pub(crate) fn can_show(value: f64, log: bool) -> bool {
 
 impl Axis {
     pub fn covering(values: impl Iterator<Item = f64>, log: bool) -> Axis {
+        Axis::spanning(values, log, MARGIN)
+    }
+
+    /// The range of the values, with this share of it added at each end.
+    pub fn spanning(values: impl Iterator<Item = f64>, log: bool, room: f64) -> Axis {
         let shown = values.filter(|&value| can_show(value, log));
         let (low, high) = shown.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
         if low > high {
@@ -39,8 +44,8 @@ impl Axis {
         let constant = high - low <= (1e-13 * high.abs()).max(1.0 / LARGEST);
         let (low, high) = if log { (low.log10(), high.log10()) } else { (low, high) };
         let margin = match (constant, log) {
-            (false, false) => MARGIN * (high - low),
-            (false, true) => (MARGIN * (high - low)).max(1e-12),
+            (false, false) => room * (high - low),
+            (false, true) => (room * (high - low)).max(1e-12),
             (true, false) if high.abs() > 1e10 / LARGEST => 0.1 * high.abs(),
             (true, _) => 1.0,
         };

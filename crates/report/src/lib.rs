@@ -3,12 +3,14 @@
 //! Every string given to this crate is shown as text, never as markup.
 
 mod axis;
+mod map;
 mod page;
 mod plot;
 mod svg;
 mod text;
 mod thin;
 
+pub use map::Map;
 pub use page::{Page, Tone};
 pub use plot::Plot;
-pub use text::{printable, significant, with_error};
+pub use text::{markup_free, printable, significant, with_error};

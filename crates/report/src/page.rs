@@ -2,8 +2,8 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::Plot;
 use crate::text::visible;
+use crate::{Map, Plot};
 
 /// How far a result can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +81,11 @@ impl Page {
         }
     }
 
+    /// Adds maps, laid out as plots are.
+    pub fn maps(&mut self, maps: &[Map]) {
+        self.blocks.push(html! { div.plots { @for map in maps { (map.figure()) } } });
+    }
+
     /// The whole HTML file.
     pub fn render(&self) -> String {
         let page = html! {
@@ -89,7 +94,7 @@ impl Page {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'";
                     title { (self.title) }
                     style { (PreEscaped(include_str!("page.css"))) }
                 }

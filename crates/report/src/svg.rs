@@ -15,7 +15,7 @@ const TOP: f64 = 18.0;
 const BOTTOM: f64 = HEIGHT - 44.0;
 const RIGHT: f64 = WIDTH - 14.0;
 /// The width of a digit in a tick's label, in the wider of the usual fonts.
-const DIGIT: f64 = 7.4;
+pub(crate) const DIGIT: f64 = 7.4;
 const COLOURS: usize = 8;
 /// More markers than this are drawn smaller.
 const DENSE: usize = 200;
@@ -65,8 +65,12 @@ fn is_shown(plot: &Plot, [x, y]: [f64; 2]) -> bool {
     can_show(x, plot.log_x) && can_show(y, plot.log_y)
 }
 
-fn widest(ticks: &Ticks) -> f64 {
+pub(crate) fn widest(ticks: &Ticks) -> f64 {
     ticks.marks.iter().map(|(_, label)| label.len()).max().unwrap_or(0) as f64
+}
+
+pub(crate) fn minus(label: &str) -> String {
+    label.replace('-', "−")
 }
 
 fn colour(series: usize) -> String {
@@ -108,7 +112,6 @@ impl Canvas<'_> {
         let label_width = DIGIT * widest(x_ticks);
         let crowded =
             x_ticks.marks.windows(2).any(|pair| self.across(pair[1].0) - self.across(pair[0].0) < label_width + 4.0);
-        let minus = |label: &str| label.replace('-', "−");
         html! {
             path.grid d=(grid.0) {}
             path.frame d={ "M" (self.left) " " (TOP) "V" (BOTTOM) "H" (RIGHT) } {}
@@ -186,11 +189,11 @@ impl Canvas<'_> {
 
 /// The data of an SVG path, to a tenth of a pixel.
 #[derive(Default)]
-struct Path(String);
+pub(crate) struct Path(pub String);
 
 impl Path {
     /// Adds a line through the points; a single one shows as a dot, through its round cap.
-    fn polyline(&mut self, points: impl IntoIterator<Item = [f64; 2]>) {
+    pub(crate) fn polyline(&mut self, points: impl IntoIterator<Item = [f64; 2]>) {
         let mut count = 0;
         for point in points {
             // Integers are formatted several times faster than floats.
@@ -206,7 +209,7 @@ impl Path {
     }
 }
 
-fn shorten(label: &str, longest: usize) -> String {
+pub(crate) fn shorten(label: &str, longest: usize) -> String {
     let label = visible(label);
     match label.char_indices().nth(longest) {
         Some((end, _)) => format!("{}…", &label[..end]),

@@ -52,6 +52,11 @@ pub fn with_error(value: f64, sd: f64) -> String {
     }
 }
 
+/// Printable text that can stand in an attribute of an XML file.
+pub fn markup_free(text: &str) -> String {
+    maud::html! { (printable(text)) }.into_string()
+}
+
 /// Text that cannot move a terminal's cursor, change its colours or reorder its line: such characters, line breaks
 /// included, are spelled as escapes.
 pub fn printable(text: &str) -> String {

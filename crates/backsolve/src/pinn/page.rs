@@ -66,13 +66,21 @@ impl Solution {
 
     fn state_plots(&self, surrogate: &Surrogate, cuts: &Cuts) -> Vec<Plot> {
         let (problem, fitted, mut plots) = (&self.problem, &self.fitted, Vec::new());
+        let inside = |line: &Points, values: Vec<f64>| -> Vec<f64> {
+            values
+                .into_iter()
+                .zip(problem.in_mesh(line))
+                .map(|(value, holds)| if holds { value } else { f64::NAN })
+                .collect()
+        };
         for state in problem.quantities.iter().filter(|own| problem.scope.state(&own.name).is_some()).take(MOST_PLOTS) {
             let queries: Vec<Query> =
                 cuts.lines.iter().map(|line| Query { formula: state.formula, points: &line.1 }).collect();
             let curves =
                 surrogate.predict(problem, &queries, &fitted.values, fitted.covariance.as_ref()).unwrap_or_default();
             let mut plot = Plot::new(&state.name, cuts.name, &state.name);
-            for (index, (curve, (label, _))) in curves.iter().zip(&cuts.lines).enumerate() {
+            for (index, (mut curve, (label, line))) in curves.into_iter().zip(&cuts.lines).enumerate() {
+                curve.values = inside(line, curve.values);
                 let edge = |side: f64| {
                     curve.values.iter().zip(&curve.sds).map(|(value, sd)| value + side * sd).collect::<Vec<_>>()
                 };
@@ -92,7 +100,7 @@ impl Solution {
                 index,
                 label,
                 &cuts.along,
-                &surrogate.trained.residuals(&mut ansatz, &points(line), &fitted.values),
+                &inside(line, surrogate.trained.residuals(&mut ansatz, &points(line), &fitted.values)),
             );
         }
         plots.push(plot);

@@ -73,7 +73,8 @@ impl Surrogate {
         }
         let remedy = "solve again with these points included, or with all conditions and method = \"solver\"";
         let system = &self.ansatz.system;
-        for own in &system.coordinates {
+        // A sensor on a curved wall may pass a mesh's bounds, and has been checked against its cells.
+        for own in system.coordinates.iter().filter(|own| system.domain.is_none() || own.axis == formula::Axis::Time) {
             let last = own.range[1] + 1e-9 * (own.range[1] - own.range[0]);
             if let Some(&past) =
                 points.column(Symbol::Coordinate(own.axis)).into_iter().flatten().find(|&&at| at > last)

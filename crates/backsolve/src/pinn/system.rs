@@ -4,7 +4,7 @@ use crate::error::Error;
 use crate::problem::{Points, Problem};
 use formula::{Axis, Id, Symbol};
 use pde::{Condition, Place, State};
-use pinn::{Coordinate, Region, Statement, System};
+use pinn::{Coordinate, Domain, Region, Statement, System};
 
 /// With more experiments than this, one network over all of them cannot resolve each.
 const MOST_EXPERIMENTS: usize = 64;
@@ -46,8 +46,14 @@ impl Problem {
         let mut statements: Vec<Statement> = equations
             .map(|own| Statement { residual: own.residual, region: Region::Interior, line: own.line })
             .collect();
+        let mut domain = self.equations.mesh.clone().map(|mesh| Domain::new(mesh, self.equations.regions.clone()));
         for condition @ Condition { equation, .. } in &self.equations.conditions {
-            let regions = self.regions(condition, &coordinates);
+            let regions = match &mut domain {
+                Some(domain) if condition.place != Place::Start => {
+                    domain.wall(self.boundaries(condition)).into_iter().collect()
+                }
+                _ => self.regions(condition, &coordinates),
+            };
             if regions.is_empty() {
                 return Err(self.at_line(
                     equation.line,
@@ -63,8 +69,15 @@ impl Problem {
         }
         let states = self.spec.states.iter().filter_map(|state| self.scope.state(&state.0.name)).map(symbol).collect();
         let graph = self.scope.graph.clone();
-        let system =
-            System { graph, coordinates, settings: self.experiments()?, states, statements, ..System::default() };
+        let system = System {
+            graph,
+            coordinates,
+            domain,
+            settings: self.experiments()?,
+            states,
+            statements,
+            ..System::default()
+        };
         let observed: Vec<Id> = self.quantities.iter().map(|quantity| quantity.formula).collect();
         system.localise(&observed, self.spec.options.training.form).map_err(|fault| refuse(fault.line, fault.what))
     }
@@ -97,11 +110,8 @@ impl Problem {
             Some(Region::Face(index, coordinates[index].range[side]))
         };
         let end = |end: usize| face(Axis::Space(end as u8 / 2), end % 2);
-        let states = |condition: &Condition| State::within(&self.scope.graph, condition.equation.residual);
         let is_open = |&open: &usize| {
-            let covers = |other: &Condition| {
-                other.place == Place::End(open) && states(other).iter().any(|state| states(condition).contains(state))
-            };
+            let covers = |other: &Condition| other.place == Place::End(open) && self.share_a_state(other, condition);
             let is_centre =
                 open % 2 == 0 && coordinates.iter().any(|own| own.axis == Axis::Space(open as u8 / 2) && own.centre);
             !is_centre && !self.equations.conditions.iter().any(covers)
@@ -112,6 +122,29 @@ impl Problem {
             Place::Group(_) => Vec::new(),
             Place::Boundary => (0..2 * self.scope.spaces().len()).filter(is_open).filter_map(end).collect(),
         }
+    }
+
+    fn share_a_state(&self, a: &Condition, b: &Condition) -> bool {
+        let [a, b] = [a, b].map(|condition| State::within(&self.scope.graph, condition.equation.residual));
+        a.iter().any(|state| b.contains(state))
+    }
+
+    /// The same on a mesh: the entries of its boundaries.
+    fn boundaries(&self, condition: &Condition) -> Vec<usize> {
+        let names = |condition: &Condition, boundary: &mesh::Boundary| match condition.place {
+            Place::End(end) => boundary.end == Some(end),
+            Place::Group(group) => boundary.groups.contains(&group),
+            Place::Start | Place::Boundary => false,
+        };
+        let has_centre = self.spec.domain[0].symmetry > 0 && self.ranges[0].1[0] == 0.0;
+        let holds = |boundary: &mesh::Boundary| {
+            let covers = |other: &Condition| names(other, boundary) && self.share_a_state(other, condition);
+            let is_centre = has_centre && boundary.end == Some(0);
+            names(condition, boundary)
+                || (condition.place == Place::Boundary && !is_centre && !self.equations.conditions.iter().any(covers))
+        };
+        let boundaries = self.equations.mesh.iter().flat_map(|mesh| mesh.boundaries());
+        boundaries.enumerate().filter(|own| holds(own.1)).map(|own| own.0).collect()
     }
 
     /// The distinct settings, among all readings, of the inputs that the equations read.

@@ -17,7 +17,7 @@ const INTERVALS: [usize; 3] = [200, 40, 12];
 
 /// A function on a grid.
 pub struct Sampled<'a> {
-    sought: &'a Sought,
+    pub sought: &'a Sought,
     pub fit: &'a FunctionFit,
     columns: Vec<Vec<f64>>,
     predicted: Predicted,
@@ -54,6 +54,7 @@ impl Solution {
             let columns = shape.columns(&lattice(
                 shape.intervals.iter().map(|_| (0..=count).map(|k| k as f64 / count as f64).collect()),
             ));
+            let columns = self.within_mesh(sought, columns);
             let predicted = self.function_at(&mut problem, index, &columns)?;
             Ok(Sampled { sought, fit, columns, predicted })
         };
@@ -63,6 +64,17 @@ impl Solution {
     /// One of the functions, at a column of values for each argument.
     pub(crate) fn function_values(&self, index: usize, columns: &[Vec<f64>]) -> Result<Vec<f64>, Error> {
         Ok(self.function_at(&mut self.problem.clone(), index, columns)?.values)
+    }
+
+    /// Leaves out the rows of a field's grid that lie outside the mesh.
+    fn within_mesh(&self, sought: &Sought, columns: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
+        let mut points = Points::new(columns[0].len());
+        for (of, column) in sought.declared.of.iter().zip(&columns) {
+            self.problem.scope.named(&of.name).inspect(|variable| points.set(variable.symbol, column.clone()));
+        }
+        let inside = self.problem.in_mesh(&points);
+        let kept = |column: Vec<f64>| column.into_iter().zip(&inside).filter(|own| *own.1).map(|own| own.0).collect();
+        columns.into_iter().map(kept).collect()
     }
 
     fn function_at(&self, problem: &mut Problem, index: usize, columns: &[Vec<f64>]) -> Result<Predicted, Error> {

@@ -4,6 +4,7 @@ mod compare;
 mod functions;
 mod page;
 mod resume;
+mod space;
 pub mod summary;
 
 pub use compare::{Compared, Comparison, compare};
@@ -84,7 +85,9 @@ impl Solution {
             table.write_csv(&mut bytes).map(|()| bytes).map_err(|error| unwritable(&error))
         };
         let mut files = self.essential_files()?;
-        files.push(("report.html".into(), self.report().into_bytes()));
+        let spatial = self.spatial();
+        files.push(("report.html".into(), self.report_with(spatial.as_ref()).into_bytes()));
+        files.extend(spatial.into_iter().flatten().flat_map(|spatial| spatial.vtk_files()));
         files.push(("readings.csv".into(), csv(self.readings()?)?));
         for function in self.sampled_functions()? {
             files.push((function.fit.table.clone(), csv(function.table()?)?));

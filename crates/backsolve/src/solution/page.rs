@@ -1,8 +1,10 @@
 //! `report.html`: the verdict, the estimates, and the fit over the data with its residuals.
 
 use super::Solution;
+use super::space::Spatial;
 use super::summary::Summary;
 use crate::calibrate::readings::{compared, targets};
+use crate::error::Error;
 use crate::forward::Query;
 use crate::predict::{Accuracy, Predicted};
 use crate::problem::{Points, Role, Series};
@@ -25,6 +27,10 @@ struct Layout {
 impl Solution {
     /// The report, as one HTML page that needs no network.
     pub fn report(&self) -> String {
+        self.report_with(self.spatial().as_ref())
+    }
+
+    pub(super) fn report_with(&self, spatial: Option<&Result<Spatial, Error>>) -> String {
         let (summary, source) = (&self.summary, &self.problem.source);
         let mut page =
             Page::new(source.text.lines().next().and_then(|line| line.strip_prefix("# ")).unwrap_or(&source.name));
@@ -47,7 +53,16 @@ impl Solution {
             page.table(&[title, "value ± sd", "95% interval", ""], &Summary::estimate_rows(estimates));
         }
         if let Some(functions) = self.sampled_functions().ok().filter(|functions| !functions.is_empty()) {
-            page.plots(functions.iter().map(super::functions::Sampled::plot).collect());
+            let unmapped =
+                functions.iter().filter(|own| spatial.is_none() || !self.problem.is_spatial_field(own.sought));
+            page.plots(unmapped.map(super::functions::Sampled::plot).collect());
+        }
+        match spatial {
+            Some(Ok(spatial)) => spatial.report(&mut page),
+            Some(Err(error)) => {
+                page.paragraph(&format!("There are no maps or VTK files: {}.", error.diagnostics[0].message))
+            }
+            None => {}
         }
         let is_random = self.fitted.sampler.is_some();
         if is_random {
@@ -99,7 +114,9 @@ impl Solution {
         let labelled = |symbol: &Symbol| self.problem.scope.labels.of(self.name_of(*symbol)).is_some();
         let axis = series.points.main_axis().filter(|axis| !labelled(axis));
         let lines = series.points.lines_along(axis);
-        let Some(column) = axis.and_then(|axis| series.points.column(axis)).filter(|_| lines.len() <= MOST_LINES)
+        let is_scattered = self.problem.scope.spaces().len() > 1 && series.values.len() < 3 * lines.len();
+        let Some(column) =
+            axis.and_then(|axis| series.points.column(axis)).filter(|_| lines.len() <= MOST_LINES && !is_scattered)
         else {
             return Layout {
                 axis: None,
@@ -127,6 +144,9 @@ impl Solution {
             if logarithmic { low * (high / low).powf(fraction) } else { low + fraction * (high - low) }.min(high)
         };
         axis.into_iter().for_each(|axis| curves.set(axis, (0..curves.rows).map(along).collect()));
+        if self.problem.in_mesh(&curves).contains(&false) {
+            curves = curves.select(&[]);
+        }
         Layout { axis, logarithmic, lines, curves }
     }
 
@@ -147,10 +167,17 @@ impl Solution {
             .zip(&layouts)
             .map(|(series, layout)| Query { formula: series.formula, points: &layout.curves })
             .collect();
+        // With a field in two or three dimensions, the sd at each point of a curve would take a solve of its own.
+        let has_field = self.problem.scope.sought.iter().any(|sought| self.problem.is_spatial_field(sought));
         // Where the model cannot be drawn between the readings, it is drawn through them.
         let curves = self
             .problem
-            .predict(&queries, &self.fitted.values, self.fitted.covariance.as_ref(), Accuracy::Plot)
+            .predict(
+                &queries,
+                &self.fitted.values,
+                self.fitted.covariance.as_ref().filter(|_| !has_field),
+                Accuracy::Plot,
+            )
             .map(|found| found.0)
             .unwrap_or_default();
         let plots = shown.zip(&layouts).enumerate().map(|(index, (series, layout))| {

@@ -101,3 +101,27 @@ fn any_numbers_give_a_finite_drawing() {
         assert!(with_error(z[0], z[1]).len() < 40 && significant(z[0], case % 20).len() < 30, "{z:?}");
     }
 }
+
+#[test]
+fn a_map_shows_its_values_the_right_way_up_and_leaves_holes_empty() {
+    use base64::Engine;
+    let ranges = [[0.0, 2.0], [0.0, 1.0]];
+    let value = |[x, y]: [f64; 2]| if (x - 1.0).hypot(y - 0.5) < 0.2 { f64::NAN } else { x + 2.0 * y };
+    let values = backsolve_report::Map::places(ranges).into_iter().map(value).collect();
+    let mut page = Page::new("maps");
+    page.maps(&[
+        backsolve_report::Map::new("<b>", ["<b>"; 2], ranges, values).marks("<b>", &[[1.0, f64::NAN], [1.0, 1.0]])
+    ]);
+    let html = page.render();
+    assert!(!html.contains("<b>") && !html.contains("NaN") && html.len() < 20_000);
+
+    let text = html.split_once("base64,").unwrap().1.split('"').next().unwrap();
+    let bytes = base64::engine::general_purpose::STANDARD.decode(text).unwrap();
+    let mut reader = png::Decoder::new(std::io::Cursor::new(bytes)).read_info().unwrap();
+    let mut bands = vec![0; reader.output_buffer_size().unwrap()];
+    let frame = reader.next_frame(&mut bands).unwrap();
+    let (width, height) = (frame.width as usize, frame.height as usize);
+    assert_eq!(width, 2 * height);
+    let (top_right, bottom_left, centre) = (width - 1, (height - 1) * width, height / 2 * width + width / 2);
+    assert_eq!([top_right, bottom_left, centre].map(|pixel| bands[pixel]), [40, 1, 0]);
+}

@@ -153,18 +153,20 @@ fn spelled(name: &str) -> String {
     name.replace(|c: char| !c.is_alphabetic() && !c.is_ascii_digit(), "_")
 }
 
-/// 1 in a region of a mesh, and 0 elsewhere.
+/// 1 in a region of a mesh, or in the whole of it, and 0 elsewhere.
 #[derive(Debug)]
 struct Indicator {
     mesh: Arc<Mesh>,
-    region: usize,
+    region: Option<usize>,
 }
 
 impl Function for Indicator {
     fn evaluate(&self, _: &[u8], arguments: &[&[f64]], _: &[f64], values: &mut [f64]) {
         for (row, value) in values.iter_mut().enumerate() {
             let found = self.mesh.locate(position(arguments, row));
-            *value = found.is_some_and(|(cell, _)| self.mesh.in_region(cell, self.region)).into();
+            *value = found
+                .is_some_and(|(cell, _)| self.region.is_none_or(|region| self.mesh.in_region(cell, region)))
+                .into();
         }
     }
 
@@ -180,10 +182,11 @@ fn position(columns: &[&[f64]], row: usize) -> Point {
 
 impl Scope {
     /// Gives each region a name in formulas: its own, after `region_` where that is a number or is taken.
+    /// The whole mesh is called `inside`.
     pub(super) fn declare_regions(&mut self, spec: &Spec) {
         let Some(Meshed { mesh, .. }) = &spec.mesh else { return };
         let coordinates: Vec<_> = self.spaces().iter().map(|space| space.id).collect();
-        for (region, name) in mesh.regions().iter().enumerate() {
+        for (region, name) in (0..).map(Some).zip(mesh.regions().iter().map(String::as_str)).chain([(None, "inside")]) {
             let mut name = spelled(name);
             while !syntax::is_name(&name) || ["pi", "if"].contains(&&name[..]) || self.meanings.contains_key(&name) {
                 name.insert_str(0, "region_");
@@ -191,7 +194,7 @@ impl Scope {
             let function = self.graph.register(Arc::new(Indicator { mesh: mesh.clone(), region }));
             let call = Call { function, orders: vec![0; coordinates.len()], arguments: coordinates.clone() };
             self.meanings.insert(name.clone(), Meaning::Value(self.graph.call(call)));
-            self.regions.push((name, function));
+            self.regions.extend(region.map(|_| (name, function)));
         }
     }
 }
@@ -220,7 +223,10 @@ impl Problem {
         Err((
             row,
             format!("{} lies outside the mesh {file}{others}", shown.collect::<Vec<_>>().join(", ")),
-            format!("check the units and the origin, or leave such rows out; the mesh has {}", self.extent()),
+            format!(
+                "check the units and the origin, or leave readings out with where = \"inside\"; the mesh has {}",
+                self.extent()
+            ),
         ))
     }
 

@@ -5,6 +5,7 @@ mod closed_forms;
 mod distributions;
 mod docs;
 mod examples;
+mod meshes;
 mod mutations;
 mod posterior;
 mod results;

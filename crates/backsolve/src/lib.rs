@@ -23,15 +23,18 @@
 //! ```
 
 mod calibrate;
+mod differentiable;
 mod draws;
 mod error;
 pub mod examples;
 pub mod fit;
 mod forward;
+mod model;
 mod pinn;
 mod predict;
 mod problem;
 mod random;
+pub mod scheme;
 mod solution;
 pub mod suggest;
 #[cfg(test)]
@@ -39,7 +42,9 @@ mod verification;
 mod workers;
 
 pub use calibrate::Misfit;
+pub use differentiable::{Argument, Differentiable};
 pub use error::{Diagnostic, Error, ErrorKind, Place};
+pub use model::{Request, RunFailure};
 pub use predict::{Forecast, Prediction, simulate};
 pub use problem::{Problem, Source};
 pub use solution::{Compared, Comparison, Solution, compare, summary};

@@ -172,8 +172,13 @@ impl Problem {
             false => (self.scope.named(&quantity.name).is_none() && self.is_direct(quantity.formula, &with_states))
                 .then_some(&with_states),
         };
-        let wanted: Vec<(&Quantity, &Points)> =
-            self.quantities.iter().filter_map(|quantity| Some((quantity, points_for(quantity)?))).collect();
+        let wanted: Vec<(&Quantity, &Points)> = self
+            .quantities
+            .iter()
+            .filter_map(|quantity| {
+                Some((quantity, points_for(quantity).filter(|points| self.can_give(quantity.formula, points))?))
+            })
+            .collect();
         let varies = |quantity: &Quantity| {
             self.scope.graph.uses(quantity.formula).any(Uses::STATE | Uses::SPACE | Uses::TIME | Uses::INPUT)
         };

@@ -197,4 +197,13 @@ pub enum Failure {
     Backward(usize),
     /// The ends of space are out of order, or a point lies outside them.
     Outside,
+    /// A model other than the solver says what went wrong.
+    Reported {
+        /// What it says.
+        message: String,
+        /// What to do.
+        remedy: &'static str,
+        /// Whether it would fail at any values of the unknowns.
+        is_fatal: bool,
+    },
 }

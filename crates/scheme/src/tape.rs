@@ -169,6 +169,11 @@ impl Tape {
         self.lock().site = Some(site.into());
     }
 
+    /// The first fault.
+    pub fn fault(&self) -> Option<Fault> {
+        self.lock().fault.clone()
+    }
+
     /// Removes the first fault. The arrays made since must not be used.
     pub fn take_fault(&self) -> Option<Fault> {
         self.lock().fault.take()

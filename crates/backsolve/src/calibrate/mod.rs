@@ -49,6 +49,10 @@ impl Problem {
         let mut solution =
             if self.spec.options.robust { self.solve_robustly(progress) } else { self.solve_plainly(progress) }?;
         solution.summary.notes.extend(self.note_on_start());
+        if let Some(engine) = &solution.problem.engine {
+            solution.summary.method = engine.method().into();
+            solution.summary.notes.extend(engine.notes());
+        }
         Ok(solution)
     }
 
@@ -226,8 +230,8 @@ impl Problem {
     fn search_plan(&self, objective: &Objective, tolerance: f64) -> Plan {
         let (readings, signal) = (objective.readings, objective.signal());
         let stated = readings.groups.iter().all(|group| !matches!(group.series.sigma, Sigma::Unstated));
-        let (accuracy, gain, step) =
-            if objective.forward.is_discretised() { (tolerance, 0.1, 1e-2) } else { (1e-9, 1e-4, 1e-6) };
+        let is_costly = objective.forward.is_discretised() || objective.forward.noise().is_some();
+        let (accuracy, gain, step) = if is_costly { (tolerance, 0.1, 1e-2) } else { (1e-9, 1e-4, 1e-6) };
         Plan {
             starts: self.spec.options.starts,
             seed: self.spec.options.seed,
@@ -235,7 +239,7 @@ impl Problem {
                 relative_gain: gain / readings.rows.max(30) as f64,
                 absolute_gain: (0.03 * accuracy * signal).powi(2),
                 step,
-                iterations: if objective.forward.is_discretised() { 60 } else { 1000 },
+                iterations: if is_costly { 60 } else { 1000 },
             },
             good_sum: (0.1 * signal).powi(2).max(if stated { 1.5 * readings.rows as f64 } else { 0.0 }),
             resolution: (accuracy * signal).powi(2),

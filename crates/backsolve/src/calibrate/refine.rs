@@ -43,6 +43,7 @@ pub struct Refined<'a> {
 pub fn precision(objective: &Objective) -> Precision {
     // The gain of a step of s standard deviations is s² over the number of readings.
     let (share_of_sd, step) = match (objective.forward.is_discretised(), objective.forward.has_fields()) {
+        _ if let Some(noise) = objective.forward.noise() => (3e-3, noise.clamp(1e-8, 1e-4)),
         (false, _) => (1e-6, 1e-10),
         (_, false) => (1e-3, 1e-6),
         _ => (2e-2, 2e-3),
@@ -200,7 +201,8 @@ pub fn refine<'a>(
 /// One Gauss-Newton step on the enriched discretisation gives the estimate, and measures the error.
 fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weighted) -> Option<Refined<'a>> {
     let (count, x) = (unknowns.len(), &coarse.minimum.x);
-    let rounding = |objective: &Objective| (1e-9 * objective.signal()).powi(2);
+    let rounding =
+        |objective: &Objective| ((1e-9 + 5.0 * objective.forward.noise().unwrap_or(0.0)) * objective.signal()).powi(2);
     if !objective.forward.is_discretised() {
         let (values, numerical_sum) = (objective.values_near(x), rounding(&objective));
         return Some(Refined {

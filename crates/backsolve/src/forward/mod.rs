@@ -4,6 +4,7 @@
 mod reader;
 
 use crate::error::Error;
+use crate::model::{Prepared, Wanted};
 use crate::problem::{Points, Problem};
 use formula::{Axis, Id, Symbol, Uses};
 use pde::{Failure, Probe, Probes, Resolution, Run, Solved, State, Visited};
@@ -27,6 +28,8 @@ struct Experiment {
 #[derive(Clone)]
 pub struct Forward {
     model: Option<pde::Model>,
+    /// A model that is run. It has no experiments beside it, and readers take its values for the first one's probes.
+    run: Option<std::sync::Arc<dyn Prepared>>,
     experiments: Vec<Experiment>,
     readers: Vec<Reader>,
     fixed_mesh: [Option<usize>; 2],
@@ -53,7 +56,7 @@ impl Forward {
         let solved: Vec<usize> = (0..queries.len()).filter(|&index| needs_solving(&queries[index])).collect();
         let mut observed: Vec<Id> = solved.iter().map(|&index| queries[index].formula).collect();
         let model = (!observed.is_empty()).then(|| problem.compile(&mut graph, &mut observed)).transpose()?;
-        let mut planner = Planner { problem, known: HashMap::new(), experiments: Vec::new() };
+        let mut planner = Planner { problem, known: HashMap::new(), experiments: Vec::new(), wanted: Vec::new() };
         let mut readers = Vec::new();
         for (index, query) in queries.iter().enumerate() {
             let formula = solved.binary_search(&index).map_or_else(|_| graph.expand(query.formula), |k| observed[k]);
@@ -72,6 +75,7 @@ impl Forward {
             .fold(1.0, f64::min);
         Ok(Forward {
             model,
+            run: problem.prepare_model(planner.wanted)?,
             experiments: experiments.collect(),
             readers,
             depth,
@@ -82,6 +86,11 @@ impl Forward {
     /// Whether anything is solved numerically.
     pub fn is_discretised(&self) -> bool {
         !self.experiments.is_empty()
+    }
+
+    /// The noise of a black box, as a share of its values.
+    pub fn noise(&self) -> Option<f64> {
+        self.run.as_ref()?.noise()
     }
 
     pub fn has_fields(&self) -> bool {
@@ -139,7 +148,13 @@ impl Forward {
             + 1e4;
         let (mut first, mut visited) = (0, Visited::default());
         solved.iter().for_each(|solved| visited.merge(&solved.visited));
-        let probed: Vec<Probed> = solved.iter().map(|solved| [&solved.values[..], &solved.gradients]).collect();
+        let mut probed: Vec<Probed> = solved.iter().map(|solved| [&solved.values[..], &solved.gradients]).collect();
+        let ran = self.run.as_ref().map(|model| model.run(parameters, derivatives)).transpose()?;
+        if let Some(ran) = &ran {
+            probed.push([&ran.values, &ran.gradients]);
+            visited.merge(&ran.visited);
+            work += ran.work;
+        }
         for reader in &self.readers {
             let own = reader.read(
                 parameters,
@@ -166,6 +181,7 @@ impl Forward {
         budget: usize,
         weigh: impl FnOnce(&[f64]) -> Vec<f64>,
     ) -> Option<Vec<f64>> {
+        self.run.is_none().then_some(())?;
         let runs: Vec<Run> = self
             .experiments
             .iter()
@@ -199,9 +215,17 @@ struct Planner<'a> {
     problem: &'a Problem,
     known: HashMap<Vec<u64>, usize>,
     experiments: Vec<(Vec<f64>, Vec<Probe>)>,
+    wanted: Vec<Wanted>,
 }
 
 impl Planner<'_> {
+    /// The probes of a node that is an output of a model that is run.
+    fn output(&mut self, graph: &formula::Graph, id: Id, points: &Points) -> Option<Vec<(u32, u32)>> {
+        let first: usize = self.wanted.iter().map(|own| own.rows).sum();
+        self.wanted.push(Wanted::of(self.problem, graph, id, points)?);
+        Some((first..first + points.rows).map(|row| (0, row as u32)).collect())
+    }
+
     fn probe(&mut self, state: State, axes: &[Axis], points: &Points) -> Vec<(u32, u32)> {
         let [times, positions] = [Axis::Time, Axis::Space(0)].map(|axis| points.column(Symbol::Coordinate(axis)));
         let time_order = axes.iter().filter(|&&axis| axis == Axis::Time).count();

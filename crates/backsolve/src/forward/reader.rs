@@ -49,6 +49,7 @@ impl Reader {
                 (Node::Symbol(Symbol::Parameter(index)), _) => Leaf::Parameter(index),
                 (Node::Symbol(symbol), _) if let Some(column) = points.column(symbol) => Leaf::Column(column.to_vec()),
                 (_, Some(state)) => Leaf::Probed(planner.probe(state, &axes, points)),
+                (Node::Call(_), _) if let Some(probes) = planner.output(graph, id, points) => Leaf::Probed(probes),
                 (Node::Call(call), _) if !graph.function(call.function).parameters().is_empty() => {
                     calls.push((call, graph.partial(formula, id)));
                     continue;

@@ -93,6 +93,7 @@ impl Sheet {
         let names = (spec.domain.iter().map(|coordinate| &coordinate.name))
             .chain(&spec.inputs)
             .chain(spec.states.iter().map(|state| &state.0))
+            .chain(spec.outputs())
             .chain(spec.definitions.iter().map(|definition| &definition.0))
             .chain(spec.unknowns.iter().map(|unknown| &unknown.name));
         names.map(|name| name.name.clone()).collect()

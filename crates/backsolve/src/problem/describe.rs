@@ -48,6 +48,9 @@ impl Problem {
 
     /// An error for each unknown that stands in no formula.
     pub(crate) fn idle_unknowns(&self) -> Vec<Error> {
+        if self.spec.model.is_some() {
+            return Vec::new();
+        }
         let formulas: Vec<Id> = self
             .equations
             .formulas()
@@ -150,7 +153,7 @@ impl Problem {
         let by_network = self.asks_for_network() || reason.is_some();
         let experiments = if by_network {
             self.rehearse_network(&crate::calibrate::readings::Readings::new(self))?.settings.rows
-        } else if self.scope.parameters.is_empty() || self.series.is_empty() {
+        } else if self.spec.model.is_some() || self.scope.parameters.is_empty() || self.series.is_empty() {
             (!self.spec.states.is_empty())
                 .then(|| self.compile(&mut self.scope.graph.clone(), &mut []))
                 .transpose()
@@ -171,6 +174,7 @@ impl Problem {
             (false, _, true) => "Equations in one dimension of space and in time",
             (false, _, false) => "Steady equations in one dimension of space",
         };
+        let kind = self.spec.model.as_ref().map_or(kind.into(), super::Model::description);
         let mut sections = vec![format!(
             "{kind}{}.\n",
             if experiments > 1 { format!(", in {experiments} experiments") } else { String::new() }

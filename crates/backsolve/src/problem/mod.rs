@@ -9,6 +9,7 @@ mod link;
 mod lookup;
 mod lower;
 mod meshed;
+mod model;
 mod points;
 mod scope;
 mod sought;
@@ -22,19 +23,20 @@ pub(crate) use columns::{Labels, Sheet};
 pub use data::Role;
 pub(crate) use data::{Series, Sigma};
 pub(crate) use link::{Curve, Link};
+pub(crate) use model::Model;
 pub(crate) use points::{BATCH, Points};
-pub(crate) use scope::Parameter;
+pub(crate) use scope::{Parameter, Scope};
 pub(crate) use sought::{Representation, Sought, widened};
 pub use source::Source;
-pub(crate) use spec::{Form, Prior, Uncertainty};
+pub(crate) use spec::{DISTANCES, Form, Prior, Spec, Uncertainty, Unknown as Declared};
 pub(crate) use training::Method;
 
 use crate::error::{Error, Errors};
 use formula::syntax::{Expr, Kind, Statement};
 use formula::{Axis, Id, Node, Symbol, Uses};
 use lower::{Context, Lowering};
-use scope::{Meaning, Scope};
-use spec::{Definition, Spec};
+use scope::Meaning;
+use spec::Definition;
 
 /// Something that can be observed or predicted: a state, a formula, or an unknown that varies.
 #[derive(Clone, Debug)]
@@ -58,6 +60,8 @@ pub struct Problem {
     pub(crate) model_inputs: Vec<Symbol>,
     /// The trained network that gives the states, in a solution of the pinn route.
     pub(crate) network: Option<std::sync::Arc<crate::pinn::Surrogate>>,
+    /// What gives the outputs under [model], where it may be run.
+    pub(crate) engine: Option<std::sync::Arc<dyn crate::model::Engine>>,
     pub(crate) series: Vec<Series>,
     /// For each table under [[data]], the headings that it leaves unused.
     unused: Vec<(String, Vec<String>)>,
@@ -121,6 +125,7 @@ impl Problem {
             }
         }
         let mut problem = Problem {
+            engine: Problem::engine_for(&source, spec.model.as_ref())?,
             equations: equations.unwrap_or_default(),
             source,
             spec,
@@ -187,6 +192,7 @@ impl Problem {
 fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
     let spec = lowering.spec;
     let names = (spec.states.iter().map(|state| &state.0))
+        .chain(spec.outputs())
         .chain(spec.definitions.iter().map(|definition| &definition.0))
         .chain(spec.unknowns.iter().map(|unknown| &unknown.name));
     let mut quantities = Vec::new();

@@ -66,6 +66,8 @@ pub struct Scope {
     pub variables: Vec<Variable>,
     pub parameters: Vec<Parameter>,
     pub sought: Vec<Sought>,
+    /// The leaf of each output under [model].
+    pub outputs: Vec<Id>,
     pub labels: Labels,
     pub clock: Option<Clock>,
     pub coverage: Vec<Coverage>,
@@ -116,6 +118,7 @@ impl Scope {
             Some(labels) => labels,
             None => Labels::gather(source, spec, &scope)?,
         };
+        spec.model.iter().for_each(|model| _ = errors.keep(scope.declare_outputs(source, model)));
         for unknown in &spec.unknowns {
             errors.keep(scope.unknown(source, unknown));
         }
@@ -280,6 +283,7 @@ fn check_names(source: &Source, spec: &Spec) -> Result<(), Error> {
     let declared = (coordinates.iter().map(|name| (*name, "a coordinate")))
         .chain(spec.inputs.iter().map(|name| (name, "an input")))
         .chain(spec.states.iter().map(|state| (&state.0, "a state")))
+        .chain(spec.outputs().map(|name| (name, "an output")))
         .chain(spec.definitions.iter().map(|definition| (&definition.0, "a definition")))
         .chain(spec.unknowns.iter().map(|unknown| (&unknown.name, "an unknown")));
     let mut errors = Errors::default();

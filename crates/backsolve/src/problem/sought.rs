@@ -127,7 +127,7 @@ impl Sought {
 }
 
 impl Scope {
-    pub(super) fn declare_function(&mut self, declared: &Unknown, representation: Option<&Representation>) -> usize {
+    pub(crate) fn declare_function(&mut self, declared: &Unknown, representation: Option<&Representation>) -> usize {
         let representation = representation.cloned().unwrap_or_else(|| Representation::constant(declared.of.len()));
         let (shape, index) = (&representation.shape, self.sought.len());
         let coefficients = self.parameters.len()..self.parameters.len() + shape.size();

@@ -33,8 +33,14 @@ pub struct Source {
     /// The result that the unknowns start from.
     #[serde(skip)]
     pub(crate) earlier: Option<Arc<crate::Solution>>,
+    /// What gives the outputs under [model], if that is code.
     #[serde(skip)]
-    pub(super) folder: PathBuf,
+    pub(crate) engine: Option<Arc<dyn crate::model::Engine>>,
+    /// Whether it was read from a result. Its command is then not the user's own.
+    #[serde(default)]
+    pub(crate) is_restored: bool,
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
 }
 
 impl Source {
@@ -51,6 +57,8 @@ impl Source {
             set_aside: Vec::new(),
             tolerant: false,
             earlier: None,
+            engine: None,
+            is_restored: false,
             folder: PathBuf::new(),
         }
     }
@@ -78,6 +86,7 @@ impl Source {
     /// Overrides an entry by its dotted path, as in `unknown.k.guess=2`. Lists count from 0, and a
     /// value that is not TOML is taken as text.
     pub fn set(mut self, assignment: &str) -> Source {
+        self.is_restored &= assignment.split('=').next().is_none_or(|path| path.trim() != "model.command");
         self.overrides.push(assignment.into());
         self
     }
@@ -107,6 +116,14 @@ impl Source {
     /// The problem, checked, with every file that it names read in. Serialised, it can be solved on another machine.
     pub fn gathered(self) -> Result<Source, Error> {
         Ok(super::Problem::new(self)?.source.with_representations(Vec::new()))
+    }
+
+    pub(crate) fn named(self, name: &str) -> Source {
+        Source { name: name.into(), ..self }
+    }
+
+    pub(crate) fn with_engine(self, engine: Arc<dyn crate::model::Engine>) -> Source {
+        Source { engine: Some(engine), ..self }
     }
 
     pub(crate) fn with_representations(self, representations: Vec<Representation>) -> Source {

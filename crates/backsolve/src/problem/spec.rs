@@ -150,6 +150,7 @@ pub struct Spec {
     pub unknowns: Vec<Unknown>,
     pub data: Vec<Data>,
     pub options: Options,
+    pub model: Option<super::Model>,
 }
 
 impl Spec {
@@ -168,6 +169,7 @@ impl Spec {
             "unknown",
             "data",
             "options",
+            "model",
         ]));
         if let Some(format) = root.get("format").filter(|format| format.value.as_integer() != Some(1)) {
             return Err(format.error("this version of backsolve reads format 1 only", "upgrade backsolve"));
@@ -188,6 +190,7 @@ impl Spec {
             definitions: each(&mut errors, define, definition),
             unknowns: each(&mut errors, unknowns, unknown),
             data: each(&mut errors, list("data"), data),
+            model: errors.keep(root.optional("model", |model| super::Model::read(&root, model))).flatten(),
             options: errors.keep(root.optional("options", options)).flatten().unwrap_or_default(),
         };
         errors.check().map(|()| spec)
@@ -216,7 +219,7 @@ fn key(entry: &Entry) -> Name {
 }
 
 /// `name` or `name(a, b)`.
-fn signature(entry: &Entry, text: String) -> Result<(Name, Option<Vec<String>>), Error> {
+pub(super) fn signature(entry: &Entry, text: String) -> Result<(Name, Option<Vec<String>>), Error> {
     let named = |name: &str| Name { name: name.trim().into(), origin: entry.origin.clone() };
     if let Some(name) = text.trim().strip_suffix("()") {
         return Ok((named(name), Some(Vec::new())));
@@ -448,15 +451,16 @@ fn data(entry: &Entry) -> Result<Data, Error> {
     })
 }
 
+pub const DISTANCES: [(&str, Option<Distance>); 6] = [
+    ("auto", None),
+    ("wasserstein", Some(Distance::Wasserstein)),
+    ("sinkhorn", Some(Distance::Sinkhorn)),
+    ("kl", Some(Distance::KullbackLeibler)),
+    ("js", Some(Distance::JensenShannon)),
+    ("discriminator", Some(Distance::Discriminator)),
+];
+
 fn options(entry: &Entry) -> Result<Options, Error> {
-    const DISTANCES: [(&str, Option<Distance>); 6] = [
-        ("auto", None),
-        ("wasserstein", Some(Distance::Wasserstein)),
-        ("sinkhorn", Some(Distance::Sinkhorn)),
-        ("kl", Some(Distance::KullbackLeibler)),
-        ("js", Some(Distance::JensenShannon)),
-        ("discriminator", Some(Distance::Discriminator)),
-    ];
     const UNCERTAINTIES: [(&str, Uncertainty); 5] = [
         ("auto", Uncertainty::Auto),
         ("laplace", Uncertainty::Laplace),

@@ -373,6 +373,8 @@ impl Problem {
                     "check the positions that depend on unknowns and inputs",
                 );
             }
+            Failure::Reported { ref message, remedy, is_fatal: true } => return Error::input(message, remedy),
+            Failure::Reported { ref message, remedy, .. } => Error::input(format!("{when}, {message}"), remedy),
             Failure::Singular => Error::input(
                 format!("the equations do not fix the states {when}"),
                 "look for a coefficient that is zero, an algebraic equation that lacks its state, or a steady state with fluxes alone on its boundary",

@@ -111,9 +111,10 @@ impl Solution {
         if opened.kind() != Self::KIND {
             return Err(damaged(&format!("it was written by `{}`", opened.kind())));
         }
-        let Saved { source, fitted } =
+        let Saved { mut source, fitted } =
             serde_json::from_slice(&opened.read("model.json")?).map_err(|error| damaged(&error))?;
         let summary = serde_json::from_slice(&opened.read("result.json")?).map_err(|error| damaged(&error))?;
+        source.is_restored = true;
         let mut problem = Problem::new(source)?;
         if let Some(network) = &fitted.network {
             problem = problem

@@ -94,6 +94,9 @@ impl Solution {
         self.report_network(&mut page);
         page.heading("Problem");
         page.code(source.text.trim());
+        if self.problem.spec.model.as_ref().is_some_and(|model| model.command.is_empty()) {
+            return page.render();
+        }
         page.paragraph(&format!("To repeat the run with backsolve {}:", env!("CARGO_PKG_VERSION")));
         let quoted = |word: &str| {
             if word.chars().all(|c| c.is_alphanumeric() || "._=-/".contains(c)) {

@@ -143,4 +143,19 @@ impl Array {
         }
         None
     }
+
+    /// If this vector was written as a difference of a model and known readings, those two.
+    pub fn model_and_readings(&self) -> Option<[Array; 2]> {
+        let record = self.tape.lock();
+        let node = &record.nodes[self.node];
+        let Op::Pointwise(crate::tape::Pointwise::Binary(formula::Binary::Subtract)) = node.op else { return None };
+        let known = node.operands.iter().position(|&own| record.nodes[own].reads == 0)?;
+        let sides = [1 - known, known].map(|side| node.operands[side]).map(|node| Array {
+            tape: self.tape.clone(),
+            node,
+            shape: vec![record.nodes[node].len],
+        });
+        drop(record);
+        Some(sides.map(|side| side.broadcast(&[self.size()])))
+    }
 }

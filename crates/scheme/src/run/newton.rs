@@ -86,8 +86,11 @@ impl Root {
                     .zip(&*correction)
                     .for_each(|((to, from), change)| *to = from - share * change);
             };
-            let mut halvings = 0;
-            while most > TOLERANCE {
+            if most <= TOLERANCE {
+                advance(&mut memory.values[step.out.range()], 1.0);
+                return Ok(());
+            }
+            for halvings in 0.. {
                 let share = 0.5_f64.powi(halvings);
                 advance(&mut memory.values[variable.range()], share);
                 let is_shorter = step::forward(&self.body, memory, true).is_ok() && {
@@ -103,16 +106,11 @@ impl Root {
                     memory.values.copy_within(variable.range(), step.out.start);
                     return step::forward(&self.body, memory, true);
                 }
-                halvings += 1;
-                if halvings > MOST_HALVINGS || halt::requested() {
+                if halvings == MOST_HALVINGS || halt::requested() {
                     let trouble =
                         format!("Newton's method diverges: after {iteration} steps, no further step brings it closer");
                     return Err(step.site.fault("root", trouble, REMEDY));
                 }
-            }
-            if most <= TOLERANCE {
-                advance(&mut memory.values[step.out.range()], 1.0);
-                return Ok(());
             }
         }
         Err(step.site.fault("root", format!("Newton's method has not converged after {MOST_ITERATIONS} steps"), REMEDY))

@@ -1,21 +1,22 @@
 //! Times the analysis, the factorisation and the solves: `cargo bench -p backsolve-sparse -- [NAME…]`.
 //!
-//! Each time is the least of several, in milliseconds. Set `RAYON_NUM_THREADS=1` to time one thread.
+//! Each time is the least of several, in milliseconds of CPU. `RAYON_NUM_THREADS=1` times one thread, and
+//! `LIMIT=0` times iteration in place of factors. `benchmarks/sparse/cholmod.py` times CHOLMOD on the squares.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use backsolve_sparse::{Analysis, Matrix};
 use common::Element::{Full, Lines, Simplices};
 use common::{Mesh, Shape, random, shape};
+use cpu_time::ProcessTime;
 
 fn least(mut job: impl FnMut()) -> f64 {
-    let (start, mut least) = (Instant::now(), f64::INFINITY);
+    let (start, mut least) = (ProcessTime::now(), f64::INFINITY);
     while start.elapsed().as_secs_f64() < 0.15 {
-        let clock = Instant::now();
+        let clock = ProcessTime::now();
         job();
         least = least.min(1e3 * clock.elapsed().as_secs_f64());
     }
@@ -37,11 +38,13 @@ fn main() {
         ("large-cube", shape([62, 62, 62], 1, Lines)),
     ];
     let names: Vec<String> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
+    let limit = std::env::var("LIMIT").map_or(f64::INFINITY, |bytes| bytes.parse().expect("LIMIT is in bytes"));
     println!("case          unknowns  Gflop     MB analysis method   factor  solve 1  solve 4 solve 16");
     for (name, shape) in cases.into_iter().filter(|case| names.is_empty() || names.iter().any(|name| name == case.0)) {
         let mesh = Mesh::new(shape);
         let (n, mut analysis) = (mesh.fixed.len(), None);
-        let analysing = least(|| analysis = Some(Analysis::new(mesh.pattern.clone(), &mesh.cells(), &mesh.fixed)));
+        let analysing =
+            least(|| analysis = Some(Analysis::with_limit(mesh.pattern.clone(), &mesh.cells(), &mesh.fixed, limit)));
         let analysis = Arc::new(analysis.expect("it ran once"));
         let (work, bytes) = (analysis.factor_work() / 1e9, analysis.bytes() / 1e6);
         for (method, peclet) in [("LLᵀ", 0.0), ("LU", 0.5)] {

@@ -22,11 +22,14 @@ const PIVOT_THRESHOLD: f64 = 0.1;
 /// A pivot is raised to this share of its column's border: √ε balances that error against the growth it prevents.
 const SMALLEST_PIVOT: f64 = 1.5e-8;
 
+/// Growth above this costs more than four digits, which iteration must then restore.
+pub(crate) const GROWTH: f64 = 1e4;
+
 /// What the pivots say of a factorisation.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pivots {
     pub smallest: f64,
-    /// The largest multiplier in a border, which pivoting cannot bound.
+    /// A bound on the terms subtracted from a border, which pivoting cannot limit. Infinite if a pivot was raised.
     pub growth: f64,
 }
 
@@ -223,9 +226,23 @@ impl Lu<'_> {
         if self.k == 0 {
             return Some(Pivots::NONE);
         }
-        let pivots = self.columns(0..self.k)?;
+        let mut pivots = self.columns(0..self.k)?;
         self.finish_upper(self.k..self.m, 0..self.k);
+        if pivots.growth > GROWTH && pivots.growth.is_finite() {
+            pivots.growth = dispatch!(self.level, simd => self.largest_term(simd));
+        }
         Some(pivots)
+    }
+
+    /// A large multiplier does no harm if its row of U is small, as the last row of a good conductor is.
+    #[inline(always)]
+    fn largest_term<S: Simd>(&self, simd: S) -> f64 {
+        let columns = self.lower.chunks_exact(self.m).zip(self.upper.chunks_exact(self.m)).enumerate();
+        columns.fold(0.0, |most, (c, (l, u))| {
+            let row =
+                u[c / 4][c % 4 + 1..].iter().fold(largest(simd, &u[c / 4 + 1..]), |row, value| row.max(value.abs()));
+            most.max(row * largest(simd, &l[self.k..]))
+        })
     }
 
     fn columns(&mut self, strips: Range<usize>) -> Option<Pivots> {
@@ -286,7 +303,8 @@ impl Lu<'_> {
             if !(inverse.is_finite() && found.is_finite() && inverse != 0.0) {
                 return None;
             }
-            pivots = pivots.and(Pivots { smallest: found.abs(), growth: border * inverse.abs() });
+            let growth = if pivot == found { border * inverse.abs() } else { f64::INFINITY };
+            pivots = pivots.and(Pivots { smallest: found.abs(), growth });
 
             let (column, later) = self.lower[c * m..(4 * j + 4) * m].split_at_mut(m);
             let head: Quad = from_fn(|r| if r > p { column[j][r] * inverse } else { 0.0 });

@@ -5,7 +5,10 @@
 //! and holds for any degree and for periodic boxes, whose seams straddle every cut.
 
 use std::array::from_fn;
+use std::sync::atomic::AtomicU32;
 
+use crate::fronts::NONE;
+use crate::separator::{Parts, thin};
 use crate::{Cells, Pattern, join};
 
 /// Directions that are tried side by side: the diagonals, then the axes. Diagonals come first to win ties.
@@ -23,7 +26,10 @@ const LANES: usize = 8;
 type Lanes = [f32; LANES];
 
 /// Up to this many unknowns are eliminated together: smaller fronts cost more to assemble than their zeros save.
+/// Separators merge up to half of it.
 const SMALL: usize = 16;
+/// Separators of more unknowns than this repay thinning.
+const THINNED: usize = 40;
 /// Sets of more nodes than this are dissected on two threads.
 const PARALLEL: usize = 20_000;
 
@@ -55,9 +61,16 @@ impl Span {
 pub(crate) fn dissect(pattern: &Pattern, cells: &Cells, count: usize, fixed: &[bool]) -> Tree {
     let spans = stencil_spans(pattern, cells, count).unwrap_or_else(|| cell_spans(cells, count));
     let free = |&node: &u32| fixed[node as usize * cells.fields..][..cells.fields].contains(&false);
-    let mut nodes: Vec<u32> = (0..count as u32).filter(free).collect();
-    let mut spare = vec![0; nodes.len()];
-    split(&spans, &mut nodes, &mut spare, (SMALL / cells.fields.max(1)).max(1))
+    // The cuts of a box are flat already.
+    let is_box = cells.centres.as_flattened().iter().all(|&centre| centre as i32 as f32 == centre);
+    let labels = (!is_box).then(|| (0..count).map(|_| AtomicU32::new(NONE)).collect());
+    Dissection { pattern, fields: cells.fields.max(1), spans, labels }.split((0..count as u32).filter(free).collect())
+}
+
+/// The nodes coupled to one of `count` nodes, with repeats.
+fn neighbours(pattern: &Pattern, fields: usize, count: usize, node: usize) -> impl Iterator<Item = usize> {
+    let columns = &pattern.columns[pattern.starts[node * fields]..pattern.starts[(node + 1) * fields]];
+    columns.iter().map(move |&column| (column / fields as u32) as usize).filter(move |&other| other < count)
 }
 
 fn project(point: [f32; 3]) -> Lanes {
@@ -85,10 +98,7 @@ fn cell_spans(cells: &Cells, count: usize) -> Vec<Span> {
 /// as cells a diagonal cut is one node thick, and it holds fewer nodes than a flat one.
 fn stencil_spans(pattern: &Pattern, cells: &Cells, count: usize) -> Option<Vec<Span>> {
     let corners = *cells.starts.get(1)?;
-    let neighbours = |node: usize| {
-        let columns = &pattern.columns[pattern.starts[node * cells.fields]..pattern.starts[(node + 1) * cells.fields]];
-        columns.iter().map(|&column| (column / cells.fields as u32) as usize).filter(move |&other| other < count)
-    };
+    let neighbours = |node| neighbours(pattern, cells.fields, count, node);
     let most = (2 * corners.max(1).ilog2() as usize + 1) * cells.fields.pow(2);
     if !matches!(corners, 4 | 8) || (0..count).any(|node| neighbours(node).count() > most) {
         return None;
@@ -116,36 +126,40 @@ fn stencil_spans(pattern: &Pattern, cells: &Cells, count: usize) -> Option<Vec<S
     Some((0..count).map(span).collect())
 }
 
-fn split(spans: &[Span], nodes: &mut [u32], spare: &mut [u32], small: usize) -> Tree {
-    let Some((direction, cut)) = (nodes.len() > small).then(|| best_cut(spans, nodes)).flatten() else {
-        return Tree { nodes: nodes.to_vec(), children: Vec::new() };
-    };
-    let (mut tree, mut below, mut above) = (Tree::default(), 0, 0);
-    for index in 0..nodes.len() {
-        let (node, span) = (nodes[index], &spans[nodes[index] as usize]);
-        if span.high[direction] < cut {
-            nodes[below] = node;
-            below += 1;
-        } else if span.low[direction] >= cut {
-            spare[above] = node;
-            above += 1;
-        } else {
-            tree.nodes.push(node);
+struct Dissection<'a> {
+    pattern: &'a Pattern,
+    fields: usize,
+    spans: Vec<Span>,
+    /// Scratch for thinning, if separators are thinned.
+    labels: Option<Vec<AtomicU32>>,
+}
+
+impl Dissection<'_> {
+    fn split(&self, nodes: Vec<u32>) -> Tree {
+        let (count, small) = (nodes.len(), (SMALL / self.fields).max(1));
+        let Some((direction, cut)) = (count > small).then(|| best_cut(&self.spans, &nodes)).flatten() else {
+            return Tree { nodes, children: Vec::new() };
+        };
+        let mut parts: Parts = [Vec::with_capacity(count), Vec::with_capacity(small), Vec::with_capacity(count)];
+        for node in nodes {
+            let span = &self.spans[node as usize];
+            parts[usize::from(span.high[direction] >= cut) + usize::from(span.low[direction] >= cut)].push(node);
         }
-    }
-    nodes[below..below + above].copy_from_slice(&spare[..above]);
-    let ((lower, upper), spare) = (nodes[..below + above].split_at_mut(below), spare.split_at_mut(below));
-    let halves =
-        join(below + above > PARALLEL, || split(spans, lower, spare.0, small), || split(spans, upper, spare.1, small));
-    for child in [halves.0, halves.1] {
-        if child.nodes.len() + tree.nodes.len() <= small {
-            tree.nodes.extend(child.nodes);
-            tree.children.extend(child.children);
-        } else {
-            tree.children.push(child);
+        if let Some(labels) = self.labels.as_ref().filter(|_| parts[1].len() * self.fields > THINNED) {
+            parts = thin(parts, |node| neighbours(self.pattern, self.fields, labels.len(), node), labels);
         }
+        let [below, nodes, above] = parts;
+        let mut tree = Tree { nodes, children: Vec::new() };
+        for child in <[Tree; 2]>::from(join(count > PARALLEL, || self.split(below), || self.split(above))) {
+            if child.nodes.len() + tree.nodes.len() <= small / 2 {
+                tree.nodes.extend(child.nodes);
+                tree.children.extend(child.children);
+            } else {
+                tree.children.push(child);
+            }
+        }
+        tree
     }
-    tree
 }
 
 /// The direction and place of the cut with the smallest separator for the balance that it gives, if any cut has

@@ -2,7 +2,19 @@
 //!
 //! An [`Analysis`] orders the unknowns by nested dissection and lays out the factors, once for a mesh. A [`Matrix`]
 //! holds values, and factors them by the multifrontal method (Liu, SIAM Review 34, 1992): LLᵀ if they are symmetric
-//! and definite up to the signs of their rows, and LU otherwise.
+//! and definite up to the signs of their rows, and LU, with pivoting inside each front, otherwise. Where the factors
+//! would not fit, it iterates to rounding instead: conjugate gradients or GMRES, on multigrid or incomplete factors.
+//!
+//! faer multiplies the large dense blocks. Its sparse factorisations are not used, because its LU takes no custom
+//! order, and its Cholesky is slow on the small fronts that fill a plane mesh. In milliseconds of CPU on one thread
+//! of an AMD EPYC (Zen 3), with faer 0.24 supernodal and given the same dissection for LLᵀ, and analyses reused:
+//!
+//! | faer / this crate | LLᵀ | 16 solves | LU |
+//! | --- | --- | --- | --- |
+//! | 64², 5-point | 1.3 / 0.42 | 0.94 / 0.36 | 16 / 0.91 |
+//! | 512², 5-point | 294 / 85 | 142 / 73 | 2,180 / 173 |
+//! | 32³, 7-point | 116 / 79 | 32 / 20 | 2,430 / 157 |
+//! | 5³ cells of degree 4 | 17 / 14 | 6.7 / 4.1 | 833 / 30 |
 //!
 //! Work is divided by size alone, so results are the same to the bit on any number of threads.
 
@@ -11,10 +23,14 @@ mod dense;
 mod dissect;
 mod factor;
 mod fronts;
+mod incomplete;
 mod krylov;
 mod matrix;
+mod multigrid;
 mod pool;
+mod rows;
 mod scale;
+mod separator;
 mod substitute;
 
 pub use analysis::Analysis;
@@ -43,6 +59,12 @@ impl Pattern {
     #[inline]
     fn row(&self, row: usize) -> impl Iterator<Item = (usize, usize)> {
         self.span(row).zip(self.columns[self.span(row)].iter().map(|&column| column as usize))
+    }
+
+    /// The column and the value of each entry of a row.
+    #[inline]
+    fn terms(&self, row: usize, values: &[f64]) -> impl Iterator<Item = (usize, f64)> {
+        self.columns[self.span(row)].iter().zip(&values[self.span(row)]).map(|(&j, &value)| (j as usize, value))
     }
 }
 

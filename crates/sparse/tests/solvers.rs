@@ -30,6 +30,10 @@ fn direct(mesh: &Mesh) -> Matrix {
     Matrix::new(Arc::new(Analysis::new(mesh.pattern.clone(), &mesh.cells(), &mesh.fixed)))
 }
 
+fn iterative(mesh: &Mesh) -> Matrix {
+    Matrix::new(Arc::new(Analysis::with_limit(mesh.pattern.clone(), &mesh.cells(), &mesh.fixed, 0.0)))
+}
+
 fn factor(matrix: &mut Matrix, values: &[f64], sizes: &[f64]) -> bool {
     matrix.values_mut().copy_from_slice(values);
     matrix.factor(sizes)
@@ -104,18 +108,19 @@ fn indefinite_matrices_and_zero_diagonals_are_pivoted() {
         let mesh = Mesh::new(shape);
         check(&mesh, &mesh.transport(0.0, -1.7), 1e-8);
         let mesh = Mesh::new(Shape { fields: 2, dirichlet: false, ..shape });
-        let mut values = mesh.network(|i, j| if i % 2 == j % 2 { 0.0 } else { 1.0 }, 0.0);
-        for ((i, j), value) in mesh.entries().zip(&mut values).filter(|((i, _), _)| !mesh.fixed[*i]) {
-            *value = if i == j && i / 2 < mesh.points.len() {
-                0.0
-            } else if i ^ 1 == j {
-                300.0
-            } else {
-                *value
-            };
-        }
-        check(&mesh, &values, 1e-9);
+        check(&mesh, &with_zero_diagonal(&mesh), 1e-9);
     }
+}
+
+/// Two fields, each of which appears only in the other's equation.
+fn with_zero_diagonal(mesh: &Mesh) -> Vec<f64> {
+    let values = mesh.network(|i, j| if i % 2 == j % 2 { 0.0 } else { 1.0 }, 0.0);
+    let value = |((i, j), value): ((usize, usize), f64)| match i ^ j {
+        0 if i / 2 < mesh.points.len() => 0.0,
+        1 => 300.0,
+        _ => value,
+    };
+    mesh.entries().zip(values).map(value).collect()
 }
 
 #[test]
@@ -135,6 +140,7 @@ fn a_neumann_problem_is_singular_without_its_multiplier() {
             [mesh.network(|_, _| 0.1, 0.0), mesh.transport(0.0, 0.0), mesh.transport(0.5, 0.0), inclusion(&mesh)]
         {
             assert!(!factor(&mut matrix, &values, &sizes), "{shape:?}");
+            assert!(sizes.len() > 1000 || !factor(&mut iterative(&mesh), &values, &sizes), "{shape:?}");
             assert!(solve(&matrix, sizes.clone(), 1, false)[0].is_nan());
         }
     }
@@ -161,6 +167,8 @@ fn inclusion(mesh: &Mesh) -> Vec<f64> {
 fn high_contrast_is_not_singular() {
     for mesh in shapes().into_iter().map(Mesh::new) {
         check(&mesh, &inclusion(&mesh), 1e-5);
+        let uneven = |i: usize| [1.0 + (i % 3) as f64, 1.0];
+        check_in_units(&mesh, direct(&mesh), &inclusion(&mesh), uneven, 1e-5);
     }
     let mesh = Mesh::new(shape([300, 300, 0], 1, Lines));
     assert!(factor(&mut direct(&mesh), &inclusion(&mesh), &vec![1.0; mesh.fixed.len()]));
@@ -181,6 +189,39 @@ fn values_that_are_not_finite_fail_and_the_matrix_recovers() {
     check_in_units(&mesh, matrix, &values, |_| [1.0; 2], 1e-13);
 }
 
+#[test]
+fn iteration_matches_dense_solves() {
+    for shape in shapes() {
+        let mesh = Mesh::new(shape);
+        // The flow acts on every link, so a longer stencil has a higher Péclet number. Iteration has a limit there.
+        let strong = if shape.degree > 3 { 2.0 } else { 20.0 };
+        for (peclet, mass) in [(0.0, 0.0), (0.0, 1e10), (1.0, 0.0), (strong, 0.0), (0.0, -0.3)] {
+            check_in_units(&mesh, iterative(&mesh), &mesh.transport(peclet, mass), |_| [1.0; 2], 1e-9);
+        }
+        let units = |i| [[1e-14, 1e9], [-1e12, 1e-11], [1.0, 1e20]][i % shape.fields];
+        check_in_units(&mesh, iterative(&mesh), &mesh.transport(1.0, 0.0), units, 1e-10);
+        check_in_units(&mesh, iterative(&mesh), &inclusion(&mesh), |_| [1.0; 2], 1e-4);
+        let mesh = Mesh::new(Shape { dirichlet: false, lumped: 1, ..shape });
+        check_in_units(&mesh, iterative(&mesh), &with_multiplier(&mesh), |_| [1.0; 2], 1e-10);
+        let mesh = Mesh::new(Shape { fields: 2, dirichlet: false, ..shape });
+        check_in_units(&mesh, iterative(&mesh), &with_zero_diagonal(&mesh), |_| [1.0; 2], 1e-9);
+    }
+}
+
+#[test]
+fn iteration_converges_through_several_levels() {
+    for shape in [shape([120, 120, 0], 1, Lines), Shape { fields: 2, ..shape([16, 16, 16], 1, Simplices) }] {
+        let mesh = Mesh::new(shape);
+        let (n, mut matrix) = (mesh.fixed.len(), iterative(&mesh));
+        for peclet in [0.0, 1.0, if shape.fields > 1 { 4.0 } else { 20.0 }] {
+            let values = mesh.transport(peclet, 0.0);
+            assert!(factor(&mut matrix, &values, &vec![1.0; n]), "{peclet} on {shape:?}");
+            assert!(relative_residual(&mesh, &values, &solve(&matrix, random(n, 3), 1, false), &random(n, 3)) < 1e-11);
+        }
+        assert!(factor(&mut matrix, &inclusion(&mesh), &vec![1.0; n]), "{shape:?}");
+    }
+}
+
 fn relative_residual(mesh: &Mesh, values: &[f64], x: &[f64], side: &[f64]) -> f64 {
     let mut left = side.to_vec();
     mesh.entries().zip(values).for_each(|((i, j), value)| left[i] -= value * x[j]);
@@ -188,8 +229,17 @@ fn relative_residual(mesh: &Mesh, values: &[f64], x: &[f64], side: &[f64]) -> f6
 }
 
 #[test]
+fn a_warped_mesh_costs_little_more_than_its_box() {
+    let work = |element| {
+        let mesh = Mesh::new(shape([10, 10, 10], 2, element));
+        Analysis::new(mesh.pattern.clone(), &mesh.cells(), &mesh.fixed).factor_work()
+    };
+    assert!(work(Simplices) < 1.3 * work(Full), "{} against {}", work(Simplices), work(Full));
+}
+
+#[test]
 fn large_fronts_give_the_same_bits_on_any_number_of_threads() {
-    let mesh = Mesh::new(shape([13, 13, 13], 2, Full));
+    let mesh = Mesh::new(shape([15, 15, 15], 2, Simplices));
     let n = mesh.fixed.len();
     for peclet in [0.0, 30.0] {
         let values = mesh.transport(peclet, 0.0);

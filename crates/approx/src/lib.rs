@@ -5,6 +5,6 @@ pub mod gauss_newton;
 pub mod network;
 pub mod process;
 pub mod shape;
-mod vector;
+pub mod vector;
 
 pub use vector::Real;

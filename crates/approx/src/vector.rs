@@ -3,7 +3,7 @@
 use fearless_simd::{SimdFloatElement, prelude::*};
 
 /// The native vector of `T` at the instruction level `S`.
-pub(crate) type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
+pub type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
 
 /// A precision that the kernels run in: `f32` or `f64`.
 pub trait Real: SimdFloatElement + Send + Sync + 'static {
@@ -56,19 +56,21 @@ const INVERSE_FACTORIALS: [f64; 22] = {
     table
 };
 
+/// A value in every lane.
 #[inline(always)]
-pub(crate) fn splat<T: Real, S: Simd>(simd: S, value: f64) -> Vector<T, S> {
+pub fn splat<T: Real, S: Simd>(simd: S, value: f64) -> Vector<T, S> {
     Vector::<T, S>::splat(simd, T::of(value))
 }
 
 /// The vector that starts at `values[at]`.
 #[inline(always)]
-pub(crate) fn load<T: Real, S: Simd>(simd: S, values: &[T], at: usize) -> Vector<T, S> {
+pub fn load<T: Real, S: Simd>(simd: S, values: &[T], at: usize) -> Vector<T, S> {
     Vector::<T, S>::from_slice(simd, &values[at..at + Vector::<T, S>::LEN])
 }
 
+/// Writes a vector from `values[at]` on.
 #[inline(always)]
-pub(crate) fn store<T: Real, S: Simd>(vector: Vector<T, S>, values: &mut [T], at: usize) {
+pub fn store<T: Real, S: Simd>(vector: Vector<T, S>, values: &mut [T], at: usize) {
     vector.store_slice(&mut values[at..at + Vector::<T, S>::LEN]);
 }
 
@@ -99,8 +101,9 @@ fn reduced_exp<T: Real, S: Simd>(simd: S, x: Vector<T, S>) -> [Vector<T, S>; 2] 
     [Vector::<T, S>::from_bits(shifted.to_bits() << T::FRACTION_BITS), r * series::<T, S>(simd, r, 1, 1, T::TERMS[0])]
 }
 
+/// eˣ, with x held within a fifth of the largest binary exponent: ±25.4 in single precision.
 #[inline(always)]
-pub(crate) fn exp<T: Real, S: Simd>(simd: S, x: Vector<T, S>) -> Vector<T, S> {
+pub fn exp<T: Real, S: Simd>(simd: S, x: Vector<T, S>) -> Vector<T, S> {
     let [scale, rest] = reduced_exp::<T, S>(simd, x);
     scale.mul_add(rest, scale)
 }

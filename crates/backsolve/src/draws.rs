@@ -4,6 +4,7 @@ use crate::error::{Error, listed};
 use crate::forward::{Forward, Query};
 use crate::predict::{Predicted, Prediction};
 use crate::problem::{Points, Problem};
+use crate::random::Recovered;
 use crate::solution::Solution;
 use crate::solution::summary::Estimate;
 use estimate::empirical::{self, quantile, sorted};
@@ -56,7 +57,13 @@ impl Problem {
         draws: &[Vec<f64>],
     ) -> Result<(Vec<Predicted>, Option<String>), Error> {
         let forward = Forward::new(self, queries)?;
-        let solve = |x: &&Vec<f64>| forward.evaluate(&mut forward.resolutions(TOLERANCE), true, x, false);
+        // The draws of a function are alike in their detail, so one's mesh serves for all.
+        let mut shared = forward.resolutions(TOLERANCE);
+        let is_shared = !self.scope.sought.is_empty() && forward.evaluate(&mut shared, true, &draws[0], false).is_ok();
+        let solve = |x: &&Vec<f64>| {
+            let on_shared = is_shared.then(|| forward.evaluate(&mut shared.clone(), false, x, false).ok()).flatten();
+            on_shared.map_or_else(|| forward.evaluate(&mut forward.resolutions(TOLERANCE), true, x, false), Ok)
+        };
         let chosen: Vec<&Vec<f64>> = draws.iter().step_by((draws.len() / PREDICTED_DRAWS).max(1)).collect();
         let rows = queries.iter().map(|query| query.points.rows).sum();
         // Welford's running mean and sum of squares, in the order of the draws.
@@ -106,24 +113,24 @@ impl Solution {
     /// `uncertainty = "mcmc"`, and otherwise the Gaussian approximation, cut to the ranges.
     pub fn sample(&self, count: usize, seed: u64) -> Result<Prediction, Error> {
         let parameters = &self.problem.scope.parameters;
-        let most = MOST_NUMBERS / parameters.len().max(1);
+        let most = MOST_NUMBERS / Recovered::width(&self.problem).max(1);
         if !(1..=most).contains(&count) {
             return Err(Error::input(format!("cannot make {count} draws"), format!("ask for 1 to {most}")));
         }
-        let shown: Vec<usize> = match &self.fitted.sampler {
-            Some(sampler) => sampler.random.clone(),
-            None => (0..parameters.len()).filter(|&j| parameters[j].function.is_none()).collect(),
-        };
+        let shown: Vec<usize> = (0..parameters.len()).filter(|&j| parameters[j].function.is_none()).collect();
         let (mut random, mut warnings) = (ChaCha8Rng::seed_from_u64(seed), Vec::new());
-        let rows = match &self.fitted.draws {
-            _ if let Some(sampler) = &self.fitted.sampler => sampler.sample(&self.problem, count, &mut random),
-            kept if kept.is_empty() => self.gaussian_draws(&shown, count, &mut random, &mut warnings)?,
+        let named = |rows: Vec<Vec<f64>>| {
+            shown.iter().map(|&j| (parameters[j].name.clone(), rows.iter().map(|x| x[j]).collect())).collect()
+        };
+        let drawn: Vec<(String, Vec<f64>)> = match &self.fitted.draws {
+            _ if let Some(recovered) = &self.fitted.recovered => recovered.sample(&self.problem, count, &mut random),
+            kept if kept.is_empty() => named(self.gaussian_draws(&shown, count, &mut random, &mut warnings)?),
             kept => {
                 let repeats = format!("The chains hold {} draws, so some are printed more than once.", kept.len());
                 warnings.extend((count > kept.len()).then_some(repeats));
                 let mut shuffled = kept.clone();
                 shuffled.shuffle(&mut random);
-                shuffled.into_iter().cycle().take(count).collect()
+                named(shuffled.into_iter().cycle().take(count).collect())
             }
         };
         warnings.extend((!self.summary.fits).then(|| "The model did not fit its data.".into()));
@@ -131,8 +138,8 @@ impl Solution {
         warnings.extend(
             is_loose.then(|| "The data do not determine every unknown, so other draws would fit as well.".into()),
         );
-        let column = |&j: &usize| (parameters[j].name.clone(), Column::Numbers(rows.iter().map(|x| x[j]).collect()));
-        Ok(Prediction { table: Table::from_columns("draws", shown.iter().map(column).collect())?, warnings })
+        let columns = drawn.into_iter().map(|(name, values)| (name, Column::Numbers(values)));
+        Ok(Prediction { table: Table::from_columns("draws", columns.collect())?, warnings })
     }
 
     fn gaussian_draws(
@@ -183,7 +190,8 @@ impl Solution {
     /// The pair plot: the density of each unknown that varies between the draws, and each against each.
     pub(crate) fn report_draws(&self, page: &mut Page, heading: &str) {
         let all = columns(&self.fitted.draws);
-        let named = self.problem.scope.parameters.iter().map(|own| &own.name).zip(&all);
+        let numbers = self.problem.scope.parameters.iter().zip(&all).filter(|own| own.0.function.is_none());
+        let named = numbers.map(|(own, column)| (&own.name, column));
         let varying = named.filter(|(_, column)| column.iter().any(|&value| value != column[0]));
         let shown: Vec<(&String, &Vec<f64>)> = varying.take(MOST_PLOTTED_UNKNOWNS).collect();
         let thinned =

@@ -364,7 +364,7 @@ impl Solution {
         let by_formula = matches!(&series.sigma, crate::problem::Sigma::Formula { formula, columns, .. } if columns.iter().all(|column| !self.problem.scope.graph.reads(*formula, column.0)));
         let stated = if by_formula { self.problem.sigmas(&series.sigma, values) } else { None };
         // With random unknowns the scatter about the model is the spread, which the sd already holds.
-        let scatter = if self.fitted.sampler.is_some() && fit.sigma.is_some() { 0.0 } else { fit.rms };
+        let scatter = if self.fitted.recovered.is_some() && fit.sigma.is_some() { 0.0 } else { fit.rms };
         let sigmas = stated.unwrap_or_else(|| vec![fit.sigma.unwrap_or(0.0).max(scatter); values.len()]);
         sigmas.iter().zip(values).map(|(sigma, value)| if series.log { sigma * value.abs() } else { *sigma }).collect()
     }

@@ -42,36 +42,57 @@ const RENEWAL: (f64, [usize; 2]) = (0.1, [5, 100]);
 /// The statistics behind the bases take every so many gradients, since neighbouring steps say much the same.
 const STATISTICS_STRIDE: usize = 3;
 
+/// The rate after this share of a run, as a share of the largest.
+pub fn schedule(progress: f64) -> f64 {
+    (progress / WARM_UP).min(1.0 - progress)
+}
+
 /// Minimises `objective` from `x`. Returns the mean value over the last steps, or `None` if the model failed.
 pub fn minimise(objective: &mut dyn Differentiable, x: &mut [f64], settings: &Settings) -> Option<f64> {
-    let mut groups = Vec::new();
-    let mut end = 0;
-    for matrix in &settings.matrices {
-        groups.push(Group::new(1, matrix.start - end, false));
-        groups.push(Group::new(matrix.rows, matrix.columns, true));
-        end = matrix.start + matrix.rows * matrix.columns;
-    }
-    groups.push(Group::new(1, x.len() - end, false));
-    groups.retain(|group| group.size() > 0);
-    let (mut gradient, mut recent, mut renewal) = (vec![0.0; x.len()], 0.0, 0);
+    let (mut adam, mut gradient, mut recent) = (Adam::new(x.len(), &settings.matrices, MOMENTUM), vec![0.0; x.len()], 0.0);
     for step in 0..settings.steps {
         let value = objective.evaluate(x, &mut gradient).filter(|value| value.is_finite() && !halt::requested())?;
         recent += (value - recent) / (step + 1).min(20) as f64;
-        let progress = (step as f64 + 0.5) / settings.steps as f64;
-        let rate = settings.rate * (progress / WARM_UP).min(1.0 - progress);
-        let renew = step == renewal;
-        if renew {
-            renewal += ((RENEWAL.0 * step as f64) as usize).clamp(RENEWAL.1[0], RENEWAL.1[1]);
-        }
-        let (mut x, mut gradient) = (&mut *x, &gradient[..]);
-        let mut work = Vec::with_capacity(groups.len());
-        for group in &mut groups {
-            let size = group.size();
-            work.push((group, x.split_off_mut(..size)?, gradient.split_off(..size)?));
-        }
-        work.into_par_iter().for_each(|(group, x, gradient)| group.advance(x, gradient, step, rate, renew));
+        adam.advance(x, &gradient, settings.rate * schedule((step as f64 + 0.5) / settings.steps as f64));
     }
     x.iter().all(|v| v.is_finite()).then_some(recent)
+}
+
+/// The state of a run, for a caller that takes the steps itself.
+pub struct Adam {
+    groups: Vec<Group>,
+    step: usize,
+    renewal: usize,
+}
+
+impl Adam {
+    /// For `size` unknowns. `momentum` is the share of the mean gradient that each step keeps.
+    pub fn new(size: usize, matrices: &[Matrix], momentum: f32) -> Adam {
+        let (mut groups, mut end) = (Vec::new(), 0);
+        for matrix in matrices {
+            groups.push(Group::new(1, matrix.start - end, false, momentum));
+            groups.push(Group::new(matrix.rows, matrix.columns, true, momentum));
+            end = matrix.start + matrix.rows * matrix.columns;
+        }
+        groups.push(Group::new(1, size - end, false, momentum));
+        groups.retain(|group| group.size() > 0);
+        Adam { groups, step: 0, renewal: 0 }
+    }
+
+    /// Takes one step down the gradient.
+    pub fn advance(&mut self, mut x: &mut [f64], mut gradient: &[f64], rate: f64) {
+        let (step, renew) = (self.step, self.step == self.renewal);
+        if renew {
+            self.renewal += ((RENEWAL.0 * step as f64) as usize).clamp(RENEWAL.1[0], RENEWAL.1[1]);
+        }
+        let parts = self.groups.iter_mut().filter_map(|group| {
+            let size = group.size();
+            Some((group, x.split_off_mut(..size)?, gradient.split_off(..size)?))
+        });
+        let work: Vec<_> = parts.collect();
+        work.into_par_iter().for_each(|(group, x, gradient)| group.advance(x, gradient, step, rate, renew));
+        self.step += 1;
+    }
 }
 
 /// The moments of some unknowns, in single precision, which is ample for choosing a direction. Matrices are held
@@ -79,6 +100,7 @@ pub fn minimise(objective: &mut dyn Differentiable, x: &mut [f64], settings: &Se
 struct Group {
     mean: Mat<f32>,
     square: Mat<f32>,
+    momentum: f32,
     /// With these, the moments are of the rotated gradient.
     sides: Option<[Side; 2]>,
 }
@@ -126,10 +148,10 @@ impl Side {
 }
 
 impl Group {
-    fn new(rows: usize, columns: usize, rotated: bool) -> Self {
+    fn new(rows: usize, columns: usize, rotated: bool, momentum: f32) -> Self {
         let side = |n| Side { statistic: Mat::zeros(n, n), basis: Mat::identity(n, n) };
         let zeros = Mat::zeros(columns, rows);
-        Self { mean: zeros.clone(), square: zeros, sides: rotated.then(|| [side(columns), side(rows)]) }
+        Self { mean: zeros.clone(), square: zeros, momentum, sides: rotated.then(|| [side(columns), side(rows)]) }
     }
 
     fn size(&self) -> usize {
@@ -137,7 +159,7 @@ impl Group {
     }
 
     fn advance(&mut self, x: &mut [f64], gradient: &[f64], step: usize, rate: f64, renew: bool) {
-        let height = self.mean.nrows();
+        let (height, momentum) = (self.mean.nrows(), self.momentum);
         let mut direction = Mat::zeros(height, self.mean.ncols());
         for (j, column) in gradient.chunks(height).enumerate() {
             direction.col_as_slice_mut(j).iter_mut().zip(column).for_each(|(d, &g)| *d = g as f32);
@@ -158,7 +180,7 @@ impl Group {
         for j in 0..direction.ncols() {
             let moments = self.mean.col_as_slice_mut(j).iter_mut().zip(self.square.col_as_slice_mut(j));
             for (g, (mean, square)) in direction.col_as_slice_mut(j).iter_mut().zip(moments) {
-                *mean += (1.0 - MOMENTUM) * (*g - *mean);
+                *mean += (1.0 - momentum) * (*g - *mean);
                 // The floor keeps an entry without gradient still, and out of the slow subnormal range.
                 *square += (1.0 - SQUARE_MEMORY) * (*g * *g + 1e-20 - *square);
                 *g = *mean / square.sqrt();
@@ -168,7 +190,7 @@ impl Group {
             direction = sandwich(left.basis.as_ref(), &direction, right.basis.as_ref());
         }
         let filled = |memory: f32| 1.0 - f64::from(memory).powf(step as f64 + 1.0);
-        let rate = rate * filled(SQUARE_MEMORY).sqrt() / filled(MOMENTUM);
+        let rate = rate * filled(SQUARE_MEMORY).sqrt() / filled(momentum);
         for (j, column) in x.chunks_mut(height).enumerate() {
             column.iter_mut().zip(direction.col_as_slice(j)).for_each(|(x, &d)| *x -= rate * f64::from(d));
         }

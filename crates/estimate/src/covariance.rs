@@ -49,6 +49,11 @@ impl Covariance {
         covariance
     }
 
+    /// The sum of v·vᵀ over these factors, each of which has an entry for each of `size` unknowns.
+    pub fn from_factors(size: usize, factors: Vec<Vec<f64>>) -> Covariance {
+        Covariance { factors, free: Vec::new(), units: vec![1.0; size] }
+    }
+
     /// How many combinations of the unknowns the data fix.
     pub fn rank(&self) -> usize {
         self.units.len() - self.free.len()

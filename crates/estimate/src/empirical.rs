@@ -23,17 +23,26 @@ pub fn correlation(a: &[f64], b: &[f64]) -> f64 {
     Some(covariance(a, b) / (sd(a) * sd(b))).filter(|value| value.is_finite()).unwrap_or(0.0)
 }
 
-/// The values in ascending order.
-pub fn sorted(mut values: Vec<f64>) -> Vec<f64> {
-    values.sort_unstable_by(f64::total_cmp);
-    values
+/// Bits whose order as integers is that of the numbers, and back. Integers sort twice as fast.
+fn ordinal(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
 
-/// The indices of the values in ascending order.
+/// The values in ascending order.
+pub fn sorted(values: Vec<f64>) -> Vec<f64> {
+    let mut keys: Vec<i64> = values.into_iter().map(|value| ordinal(value.to_bits() as i64)).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| f64::from_bits(ordinal(key) as u64)).collect()
+}
+
+/// The indices of the values in ascending order. Each index takes the place of its value's last bits, so values
+/// that differ only in those count as equal.
 pub fn order(values: &[f64]) -> Vec<usize> {
-    let mut pairs: Vec<(f64, usize)> = values.iter().copied().zip(0..).collect();
-    pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    pairs.into_iter().map(|pair| pair.1).collect()
+    let mask = values.len().next_power_of_two() as i64 - 1;
+    let mut keys: Vec<i64> =
+        values.iter().zip(0..).map(|(value, index)| ordinal(value.to_bits() as i64) & !mask | index).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| (key & mask) as usize).collect()
 }
 
 /// The value below which this share of a sorted sample lies.
@@ -43,15 +52,21 @@ pub fn quantile(sorted: &[f64], share: f64) -> f64 {
     below + place.fract() * (above - below)
 }
 
-/// The mean of the quantile function over each of `bins` equal shares of a sorted sample.
-pub fn bin_means(sorted: &[f64], bins: usize) -> Vec<f64> {
-    let width = sorted.len() as f64 / bins as f64;
-    let of = |bin: usize| {
-        let (from, to) = (bin as f64 * width, (bin + 1) as f64 * width);
-        let overlap = |k: usize| to.min((k + 1) as f64) - from.max(k as f64);
-        (from as usize..(to.ceil() as usize).min(sorted.len())).map(|k| sorted[k] * overlap(k)).sum::<f64>() / width
-    };
-    (0..bins).map(of).collect()
+/// The mean of the quantile function over each of `bins` equal shares of a sample. It is given in ascending order,
+/// as values with weights that sum to `total`.
+pub fn bin_means(sorted: impl Iterator<Item = (f64, f64)>, total: f64, bins: usize) -> Vec<f64> {
+    let (width, mut means) = (total / bins as f64, Vec::with_capacity(bins + 1));
+    let (mut sum, mut room) = (0.0, width);
+    for (value, weight) in sorted {
+        (sum, room) = (sum + value * weight, room - weight);
+        while room < 0.0 {
+            means.push((sum + value * room) / width);
+            (sum, room) = (-value * room, room + width);
+        }
+    }
+    means.push(sum / width);
+    means.truncate(bins);
+    means
 }
 
 /// The standard normal value below which this share lies. The share must be strictly between 0 and 1.
@@ -61,5 +76,5 @@ pub fn normal_score(share: f64) -> f64 {
 
 /// A standard normal draw.
 pub fn normal(random: &mut impl rand::Rng) -> f64 {
-    normal_score(random.sample(rand::distr::Open01))
+    random.sample(rand_distr::StandardNormal)
 }

@@ -15,7 +15,7 @@ mod robust;
 mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
-pub(crate) use functions::Smoothness;
+pub(crate) use functions::{Smoothness, first_functions};
 pub use misfit::Misfit;
 pub(crate) use residuals::table_fit;
 

@@ -37,11 +37,11 @@ struct Posterior<'a> {
 impl<'a> Posterior<'a> {
     fn new(refined: &'a Refined<'a>, bars: &ErrorBars, unknowns: &[Unknown]) -> Option<Self> {
         let (minimum, count) = (&refined.coarse, unknowns.len());
-        let links: Vec<Link> = unknowns.iter().map(|unknown| Link(unknown.range)).collect();
+        let links: Vec<Link> = unknowns.iter().map(|unknown| Link::onto(unknown.range)).collect();
         let (classical, quoted) = (bars.classical.sds(), bars.quoted.sds());
         let margin = |j: usize| classical[j].map_or(1e-2 * unknowns[j].guess.abs(), |sd| 0.1 * sd);
-        let centre: Vec<f64> = (0..count).map(|j| links[j].free(minimum.x[j], margin(j))).collect();
-        let slopes: Vec<f64> = (0..count).map(|j| links[j].value(centre[j])[1]).collect();
+        let centre: Vec<f64> = (0..count).map(|j| links[j].sum_inside(minimum.x[j], margin(j))).collect();
+        let slopes: Vec<f64> = (0..count).map(|j| links[j].at(centre[j])[1]).collect();
         let widening = (0..count).filter_map(|j| Some(quoted[j]? / classical[j]?));
         let temperature = widening.fold(1.0, f64::max).powi(2);
         let precision = Mat::from_fn(count, count, |i, j| {
@@ -57,7 +57,7 @@ impl<'a> Posterior<'a> {
 
     fn linked(&self, z: &[f64]) -> Vec<[f64; 3]> {
         let shifts = apply(self.root.as_ref(), z);
-        (0..z.len()).map(|j| self.links[j].value(self.centre[j] + shifts[j])).collect()
+        (0..z.len()).map(|j| self.links[j].at(self.centre[j] + shifts[j])).collect()
     }
 
     /// The log-posterior in x, up to a constant. Its gradient is added to `gradient`.

@@ -62,6 +62,16 @@ pub fn spread(values: impl Iterator<Item = f64> + Clone) -> f64 {
     [spread, mean.abs()].into_iter().find(|&size| size > 1e-9 * mean.abs()).unwrap_or(1.0)
 }
 
+impl Prior {
+    /// The residual of a value, and its slope.
+    pub fn residual(self, value: f64) -> [f64; 2] {
+        match self {
+            Prior::Normal { mean, sd } => [(value - mean) / sd, 1.0 / sd],
+            Prior::LogNormal { median, factor } => [(value / median).ln() / factor.ln(), 1.0 / (value * factor.ln())],
+        }
+    }
+}
+
 impl<'a> Readings<'a> {
     pub fn new(problem: &'a Problem) -> Self {
         let fitted = problem.series.iter().filter(|series| series.role == Role::Fit);
@@ -129,12 +139,7 @@ impl<'a> Readings<'a> {
     pub fn priors(&self, x: &[f64]) -> Linearised {
         let (width, Linearised { mut residuals, mut jacobian }) = (x.len(), Linearised::default());
         for &(index, prior) in &self.priors {
-            let [residual, slope] = match prior {
-                Prior::Normal { mean, sd } => [(x[index] - mean) / sd, 1.0 / sd],
-                Prior::LogNormal { median, factor } => {
-                    [(x[index] / median).ln() / factor.ln(), 1.0 / (x[index] * factor.ln())]
-                }
-            };
+            let [residual, slope] = prior.residual(x[index]);
             residuals.push(residual);
             jacobian.extend((0..width).map(|j| if j == index { slope } else { 0.0 }));
         }

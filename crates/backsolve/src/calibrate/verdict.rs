@@ -42,7 +42,7 @@ pub fn conclude(
         series: Vec::new(),
         network: None,
         draws: Vec::new(),
-        sampler: None,
+        recovered: None,
     };
 
     let mut groups = objective.readings.groups.iter().zip(&bars.findings).zip(&refined.fine.levels);

@@ -3,7 +3,7 @@
 //! A function is link(Σ coefficient·basis + Σ height·step), and the link keeps it within its range.
 
 use super::Problem;
-use super::link::Link;
+use super::link::{Link, linked};
 use super::scope::{Parameter, Scope};
 use super::spec::{Form, Name, Prior, Unknown};
 use approx::shape::{Basis, Family, Shape, Span};
@@ -200,7 +200,7 @@ impl Scope {
             let step = graph.select(past, half, lower);
             sum = graph.add(sum, step);
         }
-        link.apply(graph, sum)
+        linked(link, graph, sum)
     }
 }
 

@@ -342,9 +342,6 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
         return Ok(Unknown { guess: entry.number()?, ..unknown });
     }
     unknown.random = entry.optional("random", Entry::flag)?.unwrap_or(false);
-    if let Some(of) = entry.get("of").filter(|_| unknown.random) {
-        return Err(of.key_error("random fields are not supported", "write the field as a formula of random numbers"));
-    }
     let keys = ["guess", "range", "prior", "fixed", "random", "of", "form", "size", "edges"];
     entry.allow(&keys[..if entry.get("of").is_some() { 9 } else { 6 }])?;
     if let Some(range) = entry.get("range") {

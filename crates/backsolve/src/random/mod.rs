@@ -1,164 +1,230 @@
-//! Unknowns that are distributions: a sampler is trained through the model until it reproduces the observed law.
+//! Unknowns that are distributions: a law is trained through the model until it reproduces the observed one.
 
+mod descent;
+mod field;
+mod figures;
+mod law;
 mod likelihood;
 mod matching;
 mod outcome;
 mod page;
 mod response;
+mod route;
 mod sampler;
 mod simulation;
 mod study;
+mod verdict;
 
-pub use outcome::{Distribution, Figure};
-pub(crate) use sampler::Sampler;
+pub use field::RandomField;
+pub use figures::{Distribution, Figure};
 
 use crate::Progress;
+use crate::calibrate::first_functions;
+use crate::draws::columns;
 use crate::error::Error;
-use crate::problem::{Problem, Sigma, Uncertainty};
+use crate::problem::{Link, Problem, Representation, Uncertainty};
 use crate::solution::Solution;
-use estimate::link::Link;
+use approx::shape::{Basis, Span};
+use descent::Recipe;
+use field::FieldGrid;
+use law::Law;
+use outcome::Outcome;
 use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use response::Response;
+use route::Route;
+use sampler::Sampler;
+use serde::{Deserialize, Serialize};
 use simulation::Comparison;
-use study::{LEAST_COHORT, Study};
+use study::{Channel, Noise, Study};
 
-/// Interpolating the model may err by this share of the readings' spread.
-const INTERPOLATION_ERROR: f64 = 3e-3;
+/// Interpolating the model may err by this share of the readings' spread, and in a likelihood of their error.
+const INTERPOLATION_ERROR: [f64; 2] = [3e-3, 0.2];
 /// The grids that are tried in turn, as steps in units of each unknown; after them every draw is solved.
 const GRID_STEPS: [f64; 2] = [0.4, 0.1];
-/// Noisy studies of fewer realisations go to the marginal likelihood, which wastes none of their information.
-const SMALL_STUDY: usize = 200;
-/// The cost of matching grows with the square of the readings of one realisation.
-const MOST_CHANNELS: usize = 24;
+/// A random field's cells are halved while its correlation length spans fewer than this many, or twice as many if
+/// it is rough; and at most so many times, by the number of its arguments.
+const CELLS_IN_LENGTH: f64 = 2.0;
+const MOST_HALVINGS: [usize; 3] = [2, 1, 0];
 
-/// A sampler, with what its training showed.
+/// A law, with what its training showed.
 struct Trained {
-    sampler: Sampler,
-    /// The sampler about which the bootstrap was made, and how each resample moves its weights.
-    anchor: Sampler,
-    shifts: Vec<Vec<f64>>,
+    law: Law,
+    /// The law about which the bootstrap was made, and its refits, each `step` of the way to one resample.
+    anchor: Law,
+    replicates: Vec<Law>,
+    step: f64,
     fits: bool,
     account: String,
+    /// Under the likelihood, the model at each realisation's own best values.
+    own_fits: Vec<Vec<f64>>,
+}
+
+/// What a result keeps of its random unknowns.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Recovered {
+    law: Law,
+    /// For each series, the readings of a simulated study of the same design.
+    simulated: Vec<Vec<f64>>,
+    /// Whether the model's value for each reading is that of its realisation's own fit.
+    own_fits: bool,
+}
+
+impl Recovered {
+    /// How many numbers one draw takes.
+    pub fn width(problem: &Problem) -> usize {
+        problem.scope.parameters.len() + FieldGrid::all(problem).iter().map(|grid| grid.columns[0].len()).sum::<usize>()
+    }
+
+    /// Independent draws, as a named column for each random number, and for each random field at each point of its grid.
+    pub fn sample(&self, problem: &Problem, count: usize, random: &mut ChaCha8Rng) -> Vec<(String, Vec<f64>)> {
+        let (parameters, draws) = (&problem.scope.parameters, self.law.sample(problem, count, random));
+        let numbers = parameters.iter().zip(columns(&draws)).enumerate();
+        let numbers = numbers.filter(|(j, own)| own.0.function.is_none() && self.law.random().contains(j));
+        let mut all: Vec<_> = numbers.map(|(_, (own, column))| (own.name.clone(), column)).collect();
+        FieldGrid::all(problem).iter().for_each(|grid| all.extend(grid.headings().zip(grid.values(&draws))));
+        all
+    }
+}
+
+fn unsolvable() -> Error {
+    let remedy = "give each random unknown a `range` within which the model can be solved, such as [0, inf]";
+    Error::convergence("the model cannot be solved for every draw of the random unknowns", remedy)
 }
 
 impl Problem {
-    pub(crate) fn has_random_unknowns(&self) -> bool {
-        self.spec.unknowns.iter().any(|unknown| unknown.random)
+    /// From the free variable of each unknown to its value. A function's coefficients are free already.
+    fn links(&self) -> Vec<Link> {
+        let line = [f64::NEG_INFINITY, f64::INFINITY];
+        self.scope.parameters.iter().map(|own| Link::onto(own.function.map_or(own.range, |_| line))).collect()
     }
 
-    fn random_parameters(&self) -> Vec<usize> {
-        let is_random = |&j: &usize| {
-            self.spec.unknowns.iter().any(|own| own.random && own.name.name == self.scope.parameters[j].name)
-        };
-        (0..self.scope.parameters.len()).filter(is_random).collect()
+    fn responses<'a>(&'a self, study: &'a Study) -> Result<Vec<Response<'a>>, Error> {
+        study.cohorts.iter().map(|cohort| Response::new(self, cohort)).collect()
     }
 
-    /// The study, and whether it goes to the marginal likelihood, once it is clear that it can be fitted.
-    fn study(&self) -> Result<(Study, bool), Error> {
-        let options = &self.spec.options;
-        if !self.has_only_numbers_for_solver() {
-            let message = "random unknowns cannot be joined with unknown functions, or take the pinn route";
-            return Err(Error::input(message, "write each function as a formula of numbers, and give all conditions"));
-        }
-        if let Some(own) = self.spec.unknowns.iter().find(|unknown| unknown.prior.is_some()) {
-            return Err(own.name.origin.error(
-                &self.source,
-                "a problem with random unknowns takes no prior",
-                "remove it",
-            ));
-        }
-        if !matches!(options.uncertainty, Uncertainty::Auto | Uncertainty::None) {
-            return Err(Error::input(
-                "random unknowns get their error bars from a bootstrap",
-                "remove options.uncertainty",
-            ));
-        }
-        let study = Study::new(self, self.random_parameters().len())?;
-        let has_error = |k: usize| !matches!(self.series[k].sigma, Sigma::Unstated) || study.noisy.contains(&k);
-        let has_likelihood = options.distance.is_none() && !study.exact && (0..self.series.len()).all(has_error);
-        let ragged = study.cohorts.iter().any(|own| own.size < LEAST_COHORT || own.channels.len() > MOST_CHANNELS);
-        if ragged && !has_likelihood {
-            return Err(Error::input(
-                format!(
-                    "comparing laws needs {LEAST_COHORT} or more realisations observed alike, with at most {MOST_CHANNELS} readings each"
-                ),
-                "other studies are fitted by their likelihood: state `sigma`, and leave options.distance out. Rows of one realisation share a value in a `sample` column",
-            ));
-        }
-        let by_likelihood = has_likelihood && (ragged || study.realisations() < SMALL_STUDY);
-        Ok((study, by_likelihood))
-    }
-
-    /// What `check` says of the random unknowns.
-    pub(crate) fn describe_study(&self) -> Result<String, Error> {
-        let (study, by_likelihood) = self.study()?;
-        let names = crate::error::listed(self.random_parameters().into_iter().map(|j| &self.scope.parameters[j].name));
-        let route = if by_likelihood { "their marginal likelihood" } else { "comparing simulated with observed laws" };
-        Ok(format!("The law of {names} will be found from {} realisations, by {route}.\n", study.realisations()))
+    fn generator(&self) -> ChaCha8Rng {
+        ChaCha8Rng::seed_from_u64(self.spec.options.seed)
     }
 
     pub(crate) fn solve_for_distributions(&self, progress: Progress) -> Result<Solution, Error> {
         let started = std::time::Instant::now();
-        let (study, by_likelihood) = self.study()?;
-        let typical = study.typical(self).solve_with(progress)?;
-        let mut responses: Vec<Response> =
-            study.cohorts.iter().map(|cohort| Response::new(self, cohort)).collect::<Result<_, _>>()?;
-        let failed = || {
-            let remedy = "give each random unknown a `range` within which the model can be solved, such as [0, inf]";
-            Error::convergence("the model cannot be solved for every draw of the random unknowns", remedy)
+        let (study, route) = self.study()?;
+        let mut solution = if self.scope.sought.is_empty() {
+            let (typical, mut responses) = (study.typical(self).solve_with(progress)?, self.responses(&study)?);
+            let start = self.first_sampler(&study, &responses, &typical.fitted.values).ok_or_else(unsolvable)?;
+            progress("training the sampler");
+            let trained = &self.train_numbers(&study, route, &mut responses, &start)?;
+            let (responses, typical) = (&responses[..], Some(&typical));
+            Outcome { problem: self, study: &study, responses, start: &start, trained, typical, functions: None }
+                .conclude(&mut self.generator())?
+        } else {
+            self.solve_with_functions(&mut vec![0; self.scope.sought.len()], progress)?
         };
-        let start = self.first_sampler(&study, &responses, &typical.fitted.values).ok_or_else(failed)?;
-        let unknowns = self.scope.parameters.len();
-        let bootstrap = self.spec.options.uncertainty == Uncertainty::Auto;
-        progress("training the sampler");
-        for step in GRID_STEPS.map(Some).into_iter().chain([None]) {
-            // On a logarithm, a step of one unit would be too long however wide the law is.
-            let unit = |j: usize| {
-                start.units[j].min(if Link(self.scope.parameters[j].range).is_bounded() { 0.6 } else { f64::INFINITY })
-            };
-            let spacing: Vec<f64> = (0..unknowns).filter_map(|j| Some(step? * unit(j))).collect();
-            responses.iter_mut().for_each(|response| response.interpolate(&spacing));
-            let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(self.spec.options.seed);
-            let trained = if by_likelihood {
-                likelihood::train(&responses, &study, start.clone(), &mut random)
-            } else {
-                let comparisons: Vec<Comparison> =
-                    responses.iter().map(|own| Comparison::new(own, &study, unknowns)).collect();
-                matching::train(
-                    &comparisons,
-                    &study,
-                    start.clone(),
-                    (self.spec.options.distance, bootstrap),
-                    &mut random,
-                )
-            };
-            let mut trained = trained.ok_or_else(failed)?;
-            trained.shifts.retain(|_| bootstrap);
-            let noise = sampler::even_noise(32, start.random.len(), &mut random);
-            let outputs = trained.sampler.run(&trained.sampler.weights, &noise, None);
-            let points = outputs.chunks_exact(start.origins.len()).map(|own| &own[..unknowns]);
-            let mut errors = points.flat_map(|point| responses.iter().take(16).filter_map(|own| own.error_at(point)));
-            if step.is_none() || errors.all(|error| error < INTERPOLATION_ERROR) {
-                let mut solution = outcome::conclude(self, &study, &responses, trained, &typical, &mut random);
-                solution.summary.seconds = started.elapsed().as_secs_f64();
-                return Ok(solution);
-            }
-        }
-        Err(failed())
+        solution.summary.seconds = started.elapsed().as_secs_f64();
+        Ok(solution)
     }
 
-    /// A Gaussian about the typical values, each unknown as wide as would alone explain the spread of a reading.
+    /// Trains a law of numbers, on ever finer grids until the interpolation is good enough.
+    fn train_numbers(&self, study: &Study, route: Route, responses: &mut [Response], start: &Sampler) -> Result<Trained, Error> {
+        let bootstrap = self.spec.options.uncertainty == Uncertainty::Auto;
+        for step in GRID_STEPS.map(Some).into_iter().chain([None]) {
+            let random = &mut self.generator();
+            let trained = if route == Route::Likelihood {
+                // A realisation's points are placed about three times.
+                let each = 3 * likelihood::points(study, start.random.len());
+                responses.iter_mut().for_each(|own| own.interpolate(start, step, each * own.cohort.size));
+                likelihood::train(responses, study, start, bootstrap, random)
+            } else {
+                responses.iter_mut().for_each(|own| own.interpolate(start, step, usize::MAX));
+                let comparisons: Vec<Comparison> = responses.iter().map(Comparison::new).collect();
+                matching::train(&comparisons, study, start, (Recipe::of(self).as_ref(), bootstrap), random)
+            };
+            let trained = trained.ok_or_else(unsolvable)?;
+            let outputs = trained.law.outputs(&trained.law.even_noise(32, random));
+            let is_accurate = |point: &[f64]| {
+                // An error matters less far out in a tail.
+                let allowed = |own: &Channel, value: f64| {
+                    let of_spread = INTERPOLATION_ERROR[0] * own.spread.max(0.3 * (value - own.values[0]).abs());
+                    match route == Route::Likelihood && !matches!(own.noise, Noise::Absent) {
+                        true => (INTERPOLATION_ERROR[1] * own.error(0, value, point)[0]).min(3.0 * of_spread),
+                        false => of_spread,
+                    }
+                };
+                responses.iter().take(8).all(|own| own.is_accurate_at(point, allowed))
+            };
+            if outputs.chunks_exact(start.origins.len()).all(is_accurate) {
+                return Ok(trained);
+            }
+        }
+        Err(unsolvable())
+    }
+
+    /// Finds the functions under a normal law. Random numbers then get a flexible law with the functions held still.
+    /// The cells of each function are halved as often as `halvings` says, and more often if a field needs that.
+    fn solve_with_functions(&self, halvings: &mut [usize], progress: Progress) -> Result<Solution, Error> {
+        progress("fitting constants");
+        let (problem, x, blocks) = first_functions(self, |index, own| self.reshape(index, own, halvings[index]))?;
+        let ((study, route), random) = (problem.study()?, &mut self.generator());
+        let (merged, places) = study.merged(&problem);
+        let response = Response::new(&problem, &merged)?;
+        let mut start = problem.first_sampler(&study, std::slice::from_ref(&response), &x).ok_or_else(unsolvable)?;
+        progress("matching the mean and the covariance");
+        let bootstrap = self.spec.options.uncertainty == Uncertainty::Auto;
+        let functions = field::train(&problem, &study, &start, (response, &places), (&blocks, bootstrap), random);
+        let functions = functions.ok_or_else(unsolvable)?;
+        for (index, (sought, fit)) in problem.scope.sought.iter().zip(&functions.fits).enumerate() {
+            let least = if fit.smoothness == Some(0.5) { 2.0 * CELLS_IN_LENGTH } else { CELLS_IN_LENGTH };
+            let is_coarse = fit.of.iter().enumerate().any(|(axis, own)| {
+                own.length * (sought.representation.shape.cells(axis) as f64) < least * (own.visited[1] - own.visited[0])
+            });
+            let is_open = sought.declared.random && sought.declared.size.is_empty() && functions.determined[sought.coefficients.start];
+            if is_coarse && is_open && halvings[index] < MOST_HALVINGS[fit.of.len() - 1] {
+                halvings[index] += 1;
+                return self.solve_with_functions(halvings, progress);
+            }
+        }
+        let (mut responses, mut refined) = (problem.responses(&study)?, None);
+        if route == Route::Field {
+            let draw = functions.trained.law.outputs(&functions.trained.law.even_noise(2, random));
+            responses.iter_mut().for_each(|own| _ = own.settle(&draw, field::TOLERANCE));
+        } else {
+            progress("training the sampler");
+            start.origins = functions.trained.law.middle();
+            blocks.iter().for_each(|block| start.units[block.range.clone()].fill(0.0));
+            refined = Some(problem.train_numbers(&study, route, &mut responses, &start)?);
+        }
+        let (trained, functions) = (refined.as_ref().unwrap_or(&functions.trained), Some(&functions));
+        Outcome { problem: &problem, study: &study, responses: &responses, start: &start, trained, typical: None, functions }
+            .conclude(random)
+    }
+
+    /// Halves a function's cells, and widens a law's intervals from those of the typical realisation to all of them.
+    fn reshape(&self, index: usize, representation: &mut Representation, halvings: usize) {
+        let (sought, shape) = (&self.scope.sought[index], &mut representation.shape);
+        if let Span::Tensor(bases) = &mut shape.span {
+            bases.iter_mut().for_each(|own| *own = Basis::new(own.family, own.size + own.cells() * ((1 << halvings) - 1)));
+        }
+        for (argument, [low, high]) in shape.intervals.iter_mut().enumerate() {
+            let name = &sought.declared.of[argument].name;
+            if self.series.iter().any(|series| series.quantity == *name) {
+                let [from, to] = sought.representation.shape.intervals[argument];
+                (*low, *high) = (low.min(from), high.max(to));
+            } else if self.scope.state(name).is_some() {
+                (*low, *high) = (*low - 0.25 * (*high - *low), *high + 0.25 * (*high - *low));
+            }
+        }
+    }
+
+    /// A Gaussian about the typical values, each number as wide as would alone explain the spread of a reading.
     fn first_sampler(&self, study: &Study, responses: &[Response], typical: &[f64]) -> Option<Sampler> {
-        let parameters = &self.scope.parameters;
+        let (parameters, links) = (&self.scope.parameters, &study.links);
         let size = |j: usize| {
             [typical[j].abs(), parameters[j].guess.abs(), 1.0].into_iter().find(|&size| size > 0.0).unwrap_or(1.0)
         };
         let count = parameters.len();
-        let mut origins: Vec<f64> =
-            (0..count).map(|j| Link(parameters[j].range).free(typical[j], 1e-3 * size(j))).collect();
-        let widest = |j: usize| {
-            if Link(parameters[j].range).is_bounded() { 1.0 } else { 1e3 * size(j).max(parameters[j].guess.abs()) }
-        };
+        let mut origins: Vec<f64> = (0..count).map(|j| links[j].sum_inside(typical[j], 1e-3 * size(j))).collect();
+        let widest = |j: usize| if links[j].is_bounded() { 1.0 } else { 1e3 * size(j).max(parameters[j].guess.abs()) };
         let mut units: Vec<f64> = (0..count).map(widest).collect();
         for response in responses {
             let [_, slopes] = response.solve(&origins, true)?;
@@ -166,6 +232,7 @@ impl Problem {
                 units.iter_mut().zip(row).for_each(|(unit, slope)| *unit = unit.min(channel.spread / slope.abs()));
             }
         }
+        self.scope.sought.iter().for_each(|sought| units[sought.coefficients.clone()].fill(1.0));
         for &series in &study.noisy {
             let spreads = study.channels().filter(|channel| channel.series == series).map(|channel| channel.spread);
             origins.push((0.2 * spreads.fold(f64::INFINITY, f64::min)).ln());

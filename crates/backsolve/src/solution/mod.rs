@@ -30,7 +30,7 @@ pub(crate) struct Fitted {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub draws: Vec<Vec<f64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sampler: Option<crate::random::Sampler>,
+    pub recovered: Option<crate::random::Recovered>,
 }
 
 /// The content of `model.json`.

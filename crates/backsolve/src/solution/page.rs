@@ -64,14 +64,14 @@ impl Solution {
             }
             None => {}
         }
-        let is_random = self.fitted.sampler.is_some();
+        let is_random = self.fitted.recovered.is_some();
         if is_random {
             self.report_distributions(&mut page);
         } else {
             self.report_draws(&mut page, "Posterior");
         }
         page.heading("Fit");
-        page.plots(if is_random { self.simulated_against_observed() } else { self.fit_plots() });
+        page.plots(self.fitted.recovered.as_ref().map_or_else(|| self.fit_plots(), |own| self.simulated_against_observed(own)));
         page.table(&Summary::TABLE_HEADINGS, &summary.table_rows());
         for note in summary.remarks() {
             page.paragraph(&note);
@@ -153,7 +153,7 @@ impl Solution {
         Layout { axis, logarithmic, lines, curves }
     }
 
-    fn name_of(&self, symbol: Symbol) -> &str {
+    pub(crate) fn name_of(&self, symbol: Symbol) -> &str {
         self.problem
             .scope
             .variables

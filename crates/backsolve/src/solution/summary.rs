@@ -2,7 +2,7 @@
 
 pub use crate::pinn::{Network, Relation};
 pub use crate::problem::Role;
-pub use crate::random::{Distribution, Figure};
+pub use crate::random::{Distribution, Figure, RandomField};
 use indexmap::IndexMap;
 pub use pinn::{Link, Round};
 use report::{printable, significant, with_error};
@@ -50,6 +50,9 @@ pub struct Estimate {
     /// The law of a random unknown. The figures above are then those of its median.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub distribution: Option<Distribution>,
+    /// The law of a random field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<RandomField>,
     /// How well the chains mixed, where the posterior was sampled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mixing: Option<Mixing>,

@@ -1,72 +1,97 @@
-//! A discriminator: a network with one hidden layer of fixed, random tanh neurons, that tells simulated from observed.
+//! A discriminator: a network that is trained, all its layers, to tell simulated points from observed ones.
 //!
-//! Its output layer is a convex problem, and is trained to the end at every call. The two players therefore cannot
-//! circle, and the gradient in the simulated points is exact. The value is ln 2 less the least logistic loss.
+//! Each comparison first gives it a few steps of Adam on the logistic loss. The decay of its weights makes it forget
+//! differences that have gone, so that the two players settle rather than circle. The value is ln 2 less that loss.
 
+use super::Measure;
+use crate::adam::Adam;
 use crate::empirical::normal;
-use crate::lbfgs;
-use crate::linear::dot;
-use crate::objective::Differentiable;
+use approx::network::{Activation, Block, Jet, Network, Sink, Tape};
 
-const NEURONS: usize = 48;
-/// The penalty on each squared output weight, which keeps the loss smooth when the samples can be told apart.
-const DECAY: f64 = 2e-3;
+const WIDTHS: [usize; 2] = [24, 16];
+const STEPS: usize = 3;
+const RATE: f64 = 0.01;
+/// The penalty on each squared weight of the output layer, and of the others.
+const DECAY: [f64; 2] = [2e-3, 2e-6];
 
 pub struct Discriminator {
-    dimension: usize,
-    /// For each neuron, its weights and then its bias.
-    hidden: Vec<f64>,
-    output: Vec<f64>,
-    observed: Vec<f64>,
+    network: Network,
+    weights: Vec<f64>,
+    adam: Adam,
+    tape: Tape<f32>,
 }
 
 impl Discriminator {
-    pub fn new(observed: &[f64], dimension: usize, random: &mut impl rand::Rng) -> Discriminator {
-        let size = |k: usize| if k % (dimension + 1) == dimension { 3.0 } else { 3.0 / (dimension as f64).sqrt() };
-        let hidden = (0..NEURONS * (dimension + 1)).map(|k| size(k) * normal(random)).collect();
-        let network = Discriminator { dimension, hidden, output: vec![0.0; NEURONS], observed: Vec::new() };
-        Discriminator { observed: network.activations(observed), ..network }
-    }
-
-    fn activations(&self, points: &[f64]) -> Vec<f64> {
-        let neurons = || self.hidden.chunks_exact(self.dimension + 1);
-        let at = |point| neurons().map(move |neuron| (dot(neuron, point) + neuron[self.dimension]).tanh());
-        points.chunks_exact(self.dimension).flat_map(at).collect()
+    pub fn new(dimension: usize, random: &mut impl rand::Rng) -> Discriminator {
+        let network = Network::new(dimension, &WIDTHS, 1, Activation::Tanh);
+        let mut weights = Vec::new();
+        // The first layer starts steep enough to see a third of an sd, and the last at zero.
+        for (layer, [gain, bias]) in network.layers().zip([[3.0, 3.0], [1.0, 0.3], [0.0, 0.0]]) {
+            let size = gain / (layer.inputs as f64).sqrt();
+            weights.extend((0..layer.inputs * layer.outputs).map(|_| size * normal(random)));
+            weights.extend((0..layer.outputs).map(|_| bias * normal(random)));
+        }
+        Discriminator { adam: Adam::new(weights.len(), &[], 0.5), network, weights, tape: Tape::default() }
     }
 }
 
-/// ln(1 + eˣ), and its slope.
-fn softplus(x: f64) -> [f64; 2] {
-    [x.max(0.0) + (-x.abs()).exp().ln_1p(), 1.0 / (1.0 + (-x).exp())]
-}
-
-impl Differentiable for Discriminator {
-    fn evaluate(&mut self, points: &[f64], gradient: &mut [f64]) -> Option<f64> {
-        let (simulated, share) = (self.activations(points), 0.5 * self.dimension as f64 / points.len() as f64);
-        let mut loss = |output: &[f64], slopes: &mut [f64]| {
-            let mut sum = DECAY * dot(output, output);
-            slopes.iter_mut().zip(output).for_each(|(slope, weight)| *slope = 2.0 * DECAY * weight);
-            for (sign, sample) in [(1.0, &simulated), (-1.0, &self.observed)] {
-                for row in sample.chunks_exact(NEURONS) {
-                    let [value, slope] = softplus(sign * dot(output, row));
-                    sum += share * value;
-                    slopes.iter_mut().zip(row).for_each(|(entry, own)| *entry += share * sign * slope * own);
-                }
+impl Measure for Discriminator {
+    fn compare(&mut self, simulated: &[f64], observed: &[f64], gradient: &mut [f64]) -> Option<f64> {
+        let (dimension, jet) = (self.network.widths[0], Jet::values());
+        let (count, last) = (simulated.len() / dimension, self.network.layer(WIDTHS.len()).start);
+        let (mut input, mut adjoint, mut loss) = (Block::default(), Block::default(), 0.0);
+        input.reset(1, dimension, 2 * count);
+        adjoint.reset(1, 1, 2 * count);
+        for (k, &value) in simulated.iter().chain(observed).enumerate() {
+            input.row_mut(0, k % dimension)[k / dimension] = value as f32;
+        }
+        for step in 0..=STEPS {
+            let weights: Vec<f32> = self.weights.iter().map(|&weight| weight as f32).collect();
+            self.network.forward(&weights, &jet, &input, &mut self.tape);
+            for (point, (slope, logit)) in
+                adjoint.row_mut(0, 0).iter_mut().zip(&self.tape.output().row(0, 0)[..2 * count]).enumerate()
+            {
+                let sign = if point < count { 1.0 } else { -1.0 };
+                let wrong = 1.0 / (1.0 + (-sign * logit).exp());
+                *slope = sign * wrong / (2 * count) as f32;
+                loss -= if step == STEPS { f64::from(1.0 - wrong).max(1e-9).ln() / (2 * count) as f64 } else { 0.0 };
             }
-            Some(sum)
-        };
-        let settings = lbfgs::Settings { evaluations: 300, patience: 10, first_step: 0.01, ..Default::default() };
-        let least = lbfgs::minimise(&mut loss, &mut self.output, &settings).value;
-        gradient.fill(0.0);
-        for (slopes, row) in gradient.chunks_exact_mut(self.dimension).zip(simulated.chunks_exact(NEURONS)) {
-            let factor = -share * softplus(dot(&self.output, row))[1];
-            for ((neuron, weight), own) in self.hidden.chunks_exact(self.dimension + 1).zip(&self.output).zip(row) {
-                slopes
-                    .iter_mut()
-                    .zip(neuron)
-                    .for_each(|(slope, input)| *slope += factor * weight * (1.0 - own * own) * input);
+            if step == STEPS {
+                let sink = (&mut Sink::None, 0);
+                let slopes = self.network.backward(&weights, &jet, &input, &mut self.tape, &adjoint, sink, true)?;
+                for (k, slope) in gradient.iter_mut().enumerate() {
+                    *slope = -f64::from(slopes.row(0, k % dimension)[k / dimension]);
+                }
+            } else {
+                let mut sums = vec![0.0; weights.len()];
+                let sink = (&mut Sink::Gradient(&mut sums), 0);
+                self.network.backward(&weights, &jet, &input, &mut self.tape, &adjoint, sink, false);
+                let penalised = |k: usize| f64::from(sums[k]) + 2.0 * DECAY[usize::from(k < last)] * self.weights[k];
+                let slopes: Vec<f64> = (0..sums.len()).map(penalised).collect();
+                self.adam.advance(&mut self.weights, &slopes, RATE);
             }
         }
-        Some(std::f64::consts::LN_2 - least).filter(|value| value.is_finite())
+        Some(std::f64::consts::LN_2 - loss).filter(|value| value.is_finite())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::SeedableRng;
+
+    #[test]
+    fn it_learns_the_jensen_shannon_divergence_and_pulls_the_samples_together() {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        let (mut own, mut gradient, mut values) = (Discriminator::new(1, &mut random), [0.0; 256], Vec::new());
+        let first = own.weights.clone();
+        for _ in 0..200 {
+            let [simulated, observed] = [1.0, 0.0].map(|shift| [0; 256].map(|_| shift + normal(&mut random)));
+            values.push(own.compare(&simulated, &observed, &mut gradient).unwrap());
+        }
+        // Two unit normal laws that lie 1 apart have a divergence of 0.1114, whose slope in the shift is 0.199.
+        assert!((crate::empirical::mean(&values[100..]) - 0.1114).abs() < 0.012, "{values:?}");
+        assert!((gradient.iter().sum::<f64>() - 0.199).abs() < 0.06, "{gradient:?}");
+        assert!(first.iter().zip(&own.weights).take(24).any(|(before, after)| (before - after).abs() > 0.1));
     }
 }

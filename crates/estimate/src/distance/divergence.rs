@@ -1,54 +1,51 @@
 //! The Kullback-Leibler and Jensen-Shannon divergences of two samples.
 //!
 //! Both samples are smoothed by the same Gaussian kernel, which keeps equal laws equal. The divergence is the mean of
-//! f(q/p) over fixed probes drawn from the smoothed observed density p, with f written to be least, and 0, at 1.
+//! f(q/p) over probes drawn from the smoothed observed density p, with f written to be least, and 0, at 1.
 
-use super::{costs, squared_distance};
+use super::Measure;
+use super::kernel::{Cloud, Kernel};
 use crate::empirical::normal;
-use crate::objective::Differentiable;
+use fearless_simd::Level;
+use rand_chacha::ChaCha8Rng;
 
 /// Added to both densities, in units of one kernel's peak, so that a lone probe cannot rule the mean.
 const FLOOR: f64 = 0.01;
 
 pub struct Divergence {
     dimension: usize,
-    bandwidth: f64,
     symmetric: bool,
-    probes: Vec<f64>,
-    /// The observed density at each probe.
-    densities: Vec<f64>,
+    kernel: Kernel,
+    /// Gives the offsets of the probes from the observed points, the same at every call.
+    random: ChaCha8Rng,
 }
 
 impl Divergence {
-    pub fn new(observed: &[f64], dimension: usize, symmetric: bool, random: &mut impl rand::Rng) -> Divergence {
-        let count = observed.len() / dimension;
-        // Half of Scott's rule, since the smoothing of the two samples cancels.
-        let bandwidth = 0.5 * (count as f64).powf(-1.0 / (dimension as f64 + 4.0)) * (dimension as f64).sqrt();
-        let probes: Vec<f64> = observed.iter().map(|value| value + bandwidth * normal(random)).collect();
-        let density = |probe: &[f64]| {
-            FLOOR
-                + observed
-                    .chunks_exact(dimension)
-                    .map(|own| kernel(squared_distance(probe, own), bandwidth))
-                    .sum::<f64>()
-        };
-        let densities = probes.chunks_exact(dimension).map(density).collect();
-        Divergence { dimension, bandwidth, symmetric, probes, densities }
+    pub fn new(dimension: usize, symmetric: bool, random: ChaCha8Rng) -> Divergence {
+        Divergence { dimension, symmetric, kernel: Kernel::new(Level::new()), random }
+    }
+
+    /// Builds the kernel from the probes to a sample, and returns the sample's density at each probe.
+    fn densities(&mut self, probes: &Cloud, sample: &Cloud) -> Vec<f64> {
+        let mut sums = vec![0.0; probes.count];
+        self.kernel.build(probes, sample, &sample.filled(0.0, f32::NEG_INFINITY), 0.5);
+        self.kernel.apply(&sample.filled(1.0, 0.0), &mut sums);
+        sums.iter().zip(&self.kernel.tops).map(|(sum, top)| FLOOR + f64::from(sum * top.exp())).collect()
     }
 }
 
-fn kernel(squared_distance: f64, bandwidth: f64) -> f64 {
-    (-0.5 * squared_distance / (bandwidth * bandwidth)).exp()
-}
-
-impl Differentiable for Divergence {
-    fn evaluate(&mut self, points: &[f64], gradient: &mut [f64]) -> Option<f64> {
-        let (dimension, count, mut sum) = (self.dimension, self.densities.len() as f64, 0.0);
-        gradient.fill(0.0);
-        for (probe, observed) in self.probes.chunks_exact(dimension).zip(&self.densities) {
-            let kernels: Vec<f64> =
-                costs(probe, points, dimension).into_iter().map(|cost| kernel(cost, self.bandwidth)).collect();
-            let ratio = (FLOOR + kernels.iter().sum::<f64>()) / observed;
+impl Measure for Divergence {
+    fn compare(&mut self, simulated: &[f64], observed: &[f64], gradient: &mut [f64]) -> Option<f64> {
+        let (dimension, count, mut random) = (self.dimension, observed.len() / self.dimension, self.random.clone());
+        // Half of Scott's rule, since the smoothing of the two samples cancels.
+        let bandwidth = 0.5 * (count as f64).powf(-1.0 / (dimension as f64 + 4.0)) * (dimension as f64).sqrt();
+        let probes: Vec<f64> = observed.iter().map(|value| value + bandwidth * normal(&mut random)).collect();
+        let [probes, observed, simulated] =
+            [&probes, observed, simulated].map(|own| Cloud::new(own, &vec![0.0; dimension], bandwidth));
+        let (expected, found) = (self.densities(&probes, &observed), self.densities(&probes, &simulated));
+        let (mut sum, mut slopes) = (0.0, vec![vec![0.0; count]; dimension]);
+        for probe in 0..count {
+            let ratio = found[probe] / expected[probe];
             let [value, slope] = match self.symmetric {
                 false => [ratio - 1.0 - ratio.ln(), 1.0 - 1.0 / ratio],
                 true => {
@@ -57,13 +54,17 @@ impl Differentiable for Divergence {
                 }
             };
             sum += value;
-            let factor = slope / (observed * count * self.bandwidth.powi(2));
-            for ((slopes, point), weight) in
-                gradient.chunks_exact_mut(dimension).zip(points.chunks_exact(dimension)).zip(kernels)
-            {
-                (0..dimension).for_each(|axis| slopes[axis] += factor * weight * (probe[axis] - point[axis]));
+            let factor = (slope / expected[probe]) as f32 * self.kernel.tops[probe].exp();
+            for (axis, slopes) in slopes.iter_mut().enumerate() {
+                let (place, pairs) = (probes.axes.row(0, axis)[probe], self.kernel.row(probe).iter());
+                for (slope, (entry, point)) in slopes.iter_mut().zip(pairs.zip(simulated.axes.row(0, axis))) {
+                    *slope += factor * entry * (place - point);
+                }
             }
         }
-        Some(sum / count)
+        for (k, slope) in gradient.iter_mut().enumerate() {
+            *slope = f64::from(slopes[k % dimension][k / dimension]) / (count as f64 * bandwidth);
+        }
+        Some(sum / count as f64)
     }
 }

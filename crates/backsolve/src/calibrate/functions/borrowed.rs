@@ -3,10 +3,11 @@
 use super::network::as_networks;
 use super::outcome::Priors;
 use super::stage::{Stage, without_priors};
+use super::start::Start;
 use crate::calibrate::objective::append_priors;
 use crate::calibrate::refine::Refined;
 use crate::error::Error;
-use crate::problem::{Form, Problem, Sigma};
+use crate::problem::{Form, Problem, Representation, Sigma};
 use estimate::linear::Linearised;
 use estimate::smoothness::Block;
 use faer::Mat;
@@ -14,6 +15,20 @@ use faer::Mat;
 const MARGIN: f64 = 0.06;
 /// The factor by which the evidence may find unstated errors to differ from the weights.
 const NOISE_RANGE: [f64; 2] = [0.02, 1e3];
+
+/// The problem with its functions in their first representations, as `reshape` changes each; the unknowns at the
+/// constants or lines that fit best; and the functions' blocks.
+pub fn first_functions(
+    problem: &Problem,
+    reshape: impl Fn(usize, &mut Representation),
+) -> Result<(Problem, Vec<f64>, Vec<Block>), Error> {
+    let stage = Start::best(problem)?.stage(false)?;
+    let mut representations = stage.representations();
+    representations.iter_mut().enumerate().for_each(|(index, own)| reshape(index, own));
+    let stage = stage.represented(representations)?;
+    let blocks = stage.blocks();
+    Ok((stage.problem, stage.x, blocks))
+}
 
 /// A problem's functions, with the priors that are chosen for them so far.
 #[derive(Clone)]

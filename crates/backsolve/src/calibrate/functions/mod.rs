@@ -12,7 +12,7 @@ mod resume;
 mod stage;
 mod start;
 
-pub(crate) use borrowed::Smoothness;
+pub(crate) use borrowed::{Smoothness, first_functions};
 pub(super) use outcome::Priors;
 
 use crate::Progress;

@@ -1,0 +1,298 @@
+//! Small or ragged studies: a mixture of normal laws of the free variables, by maximum marginal likelihood.
+//!
+//! Each round places every realisation's points, and then fits the weights by L-BFGS. The first rounds take the model
+//! from its tangents. Components are then added while the likelihood of held-out realisations gains.
+
+mod normals;
+mod subject;
+
+use super::Trained;
+use super::law::{Component, Law, Mixture, even_noise};
+use super::response::Response;
+use super::sampler::Sampler;
+use super::study::Study;
+use approx::dense::{Cholesky, Mat, apply, dot};
+use estimate::empirical::{normal, sd};
+use estimate::lbfgs;
+use normals::{Normal, decode, encode, size};
+use rand::Rng;
+use rand::seq::SliceRandom;
+use rayon::prelude::*;
+use subject::{Roles, Subject};
+
+/// The points of all realisations together, and the least and the most of one.
+const POINTS: (usize, [usize; 2]) = (16_000, [24, 128]);
+/// The most rounds on the tangents, and on the model itself.
+const MOST_ROUNDS: [usize; 2] = [40, 6];
+/// A round that gains less log-likelihood than this ends the fit: a move of a third of a standard error.
+const SETTLED: f64 = 0.05;
+const FOLDS: usize = 5;
+const MOST_COMPONENTS: usize = 5;
+/// The best of the ways to split a component is chosen on at most this many realisations.
+const MOST_SCREENED: usize = 150;
+/// A component must add this much held-out log-likelihood, and this many standard errors of that gain.
+const WORTHWHILE: [f64; 2] = [1.0, 0.5];
+const RESAMPLES: usize = 100;
+/// The replicates lie this share of the way along their shifts: far enough to move many draws between components.
+const STEP: f64 = 0.25;
+/// Readings whose mean squared misfit is above this, in units of their errors, are not described by the model.
+const MISFIT: f64 = 2.0;
+
+/// What keeps components from collapsing onto single realisations: each gets so many imagined ones, whose variance
+/// is a share of the population's.
+#[derive(Clone, Copy)]
+struct Ballast {
+    count: f64,
+    variance: f64,
+}
+
+/// For a mixture that the data ask for, and for one that only lets the error bars allow for a bend.
+const LIGHT: Ballast = Ballast { count: 1.5, variance: 0.05 };
+const HEAVY: Ballast = Ballast { count: 4.0, variance: 0.5 };
+
+struct Population<'a> {
+    roles: Roles<'a>,
+    study: &'a Study,
+    subjects: Vec<Subject<'a>>,
+}
+
+/// One maximisation.
+#[derive(Clone, Copy)]
+struct Task<'a> {
+    members: &'a [usize],
+    /// Whether only the law is free.
+    held: bool,
+    ballast: Ballast,
+    evaluations: usize,
+}
+
+impl Population<'_> {
+    fn law(&self, weights: &[f64]) -> Vec<Normal> {
+        decode(&weights[self.roles.fixed.len()..], self.roles.start.random.len())
+    }
+
+    fn with_law(&self, weights: &[f64], law: &[Normal]) -> Vec<f64> {
+        [&weights[..self.roles.fixed.len()], &encode(law)].concat()
+    }
+
+    fn scores(&self, weights: &[f64], members: &[usize], held: bool) -> Option<Vec<(f64, Vec<f64>)>> {
+        let law = self.law(weights);
+        members.par_iter().with_min_len(16).map(|&own| self.subjects[own].score(&self.roles, weights, &law, held)).collect()
+    }
+
+    /// The residual of each prior, and its gradient in the weights.
+    fn priors(&self, weights: &[f64]) -> Vec<(f64, Vec<f64>)> {
+        let row = |(j, [residual, slope]): (usize, [f64; 2])| {
+            let entry = |k: usize| f64::from(self.roles.fixed.get(k) == Some(&j)) * slope * self.roles.start.units[j];
+            (residual, (0..weights.len()).map(entry).collect())
+        };
+        self.study.priors(&self.roles.outputs(weights, &[])).into_iter().map(row).collect()
+    }
+
+    /// The logarithm of the prior of the law, whose gradient is added to `gradient`.
+    fn law_prior(&self, law: &[Normal], pooled: &Normal, ballast: Ballast, gradient: &mut [f64]) -> f64 {
+        let dimension = pooled.mean.len();
+        let (mut sum, mut pull) = (0.0, vec![0.0; dimension]);
+        for (own, gradient) in law.iter().zip(gradient[self.roles.fixed.len()..].chunks_exact_mut(size(dimension))) {
+            if law.len() == 1 {
+                // This keeps a spread off zero, and undoes the likelihood's bias of one realisation (Chung et al., 2013).
+                own.add_gradient(&vec![0.0; dimension], -1.0, &mut pull, gradient);
+                return own.log_volume();
+            }
+            sum += ballast.count * (own.share.ln() - own.log_volume());
+            gradient[0] += ballast.count * (1.0 - law.len() as f64 * own.share);
+            let (weight, reach) = (ballast.count / dimension as f64, (ballast.variance * dimension as f64).sqrt());
+            for l in 0..dimension {
+                let mut z: Vec<f64> = pooled.factor.iter().map(|row| reach * row.get(l).unwrap_or(&0.0)).collect();
+                own.whiten(&mut z);
+                own.add_gradient(&z, weight, &mut pull, gradient);
+                sum -= 0.5 * weight * dot(&z, &z);
+            }
+        }
+        sum
+    }
+
+    /// The scores and the priors' gradients as columns, and the factor of the information that they show.
+    fn information(&self, weights: &[f64], task: Task) -> Option<(Mat<f64>, Cholesky)> {
+        let mut rows = self.scores(weights, task.members, task.held)?;
+        rows.extend(self.priors(weights));
+        let scores = Mat::from_fn(weights.len(), rows.len(), |i, k| rows[k].1[i]);
+        let mut information = &scores * scores.transpose();
+        for k in 0..weights.len() {
+            information[(k, k)] += 1e-10 * information[(k, k)] + if k < self.roles.fixed.len() { 0.01 } else { 0.5 };
+        }
+        Some((scores, Cholesky::new(information)?))
+    }
+
+    /// Moves the weights uphill, in units of their standard errors. Returns the objective before and after.
+    fn maximise(&self, weights: &mut [f64], task: Task) -> Option<[f64; 2]> {
+        let (origin, pooled) = (weights.to_vec(), Normal::pooled(&self.law(weights)));
+        let mut root = Mat::identity(origin.len(), origin.len());
+        self.information(weights, task)?.1.whiten(root.as_mut());
+        let moves = |steps: &[f64]| apply(root.transpose(), steps);
+        let mut first = None;
+        let mut objective = |steps: &[f64], slopes: &mut [f64]| {
+            let moves = moves(steps);
+            let weights: Vec<f64> = origin.iter().zip(&moves).map(|(from, by)| from + by).collect();
+            // The pull towards the round's start keeps the fit where the points can follow, and is nil at the end.
+            let stiffness = if task.held { 0.0 } else { 4.0 };
+            let mut gradient: Vec<f64> = moves.iter().map(|by| -stiffness * by).collect();
+            let mut sum = self.law_prior(&self.law(&weights), &pooled, task.ballast, &mut gradient)
+                - 0.5 * stiffness * dot(&moves, &moves);
+            let priors = self.priors(&weights).into_iter().filter(|_| !task.held);
+            let priors = priors.map(|(own, row)| (-0.5 * own * own, row.iter().map(|slope| -own * slope).collect()));
+            for (value, score) in self.scores(&weights, task.members, task.held)?.into_iter().chain(priors) {
+                sum += value;
+                gradient.iter_mut().zip(score).for_each(|(entry, own)| *entry += own);
+            }
+            slopes.iter_mut().zip(apply(root.as_ref(), &gradient)).for_each(|(slope, own)| *slope = -own);
+            first.get_or_insert(sum);
+            Some(-sum)
+        };
+        let settings = lbfgs::Settings {
+            evaluations: task.evaluations,
+            patience: 4,
+            absolute_gain: 0.1 * SETTLED,
+            first_step: 1.0,
+            ..Default::default()
+        };
+        let mut steps = vec![0.0; origin.len()];
+        let last = -lbfgs::minimise(&mut objective, &mut steps, &settings).value;
+        weights.iter_mut().zip(moves(&steps)).for_each(|(own, by)| *own += by);
+        Some([first?, last])
+    }
+
+    /// Places the points and maximises, until that gains nothing. False if it still gained in the last round.
+    fn settle(&mut self, weights: &mut [f64], everyone: Task, exact: bool) -> Option<bool> {
+        for _ in 0..MOST_ROUNDS[usize::from(exact)] {
+            let (pooled, roles, at) = (Normal::pooled(&self.law(weights)), &self.roles, &*weights);
+            let outputs = roles.outputs(at, &pooled.mean);
+            self.subjects.iter().for_each(|own| _ = own.response.recentre(&outputs));
+            self.subjects.par_iter_mut().try_for_each(|own| own.place(roles, at, &pooled, exact))?;
+            let [before, after] = self.maximise(weights, everyone)?;
+            if after - before < SETTLED {
+                return Some(true);
+            }
+        }
+        Some(false)
+    }
+
+    /// The best law that has one more component.
+    fn grown(&self, weights: &[f64], task: Task) -> Option<Vec<f64>> {
+        let (law, mut trials) = (self.law(weights), Vec::new());
+        let screening = Task { members: &task.members[..task.members.len().min(MOST_SCREENED)], evaluations: 8, ..task };
+        for (index, own) in law.iter().enumerate() {
+            for pair in own.splits() {
+                let mut trial = self.with_law(weights, &[&law[..index], &pair, &law[index + 1..]].concat());
+                trials.extend(self.maximise(&mut trial, screening).map(|values| (values[1], trial)));
+            }
+        }
+        let mut best = trials.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?.1;
+        self.maximise(&mut best, task).map(|_| best)
+    }
+
+    /// The log-likelihood of each realisation under the law that is fitted to the other folds.
+    fn held_out(&self, weights: &[f64], task: Task) -> Option<Vec<f64>> {
+        let (mut values, length) = (Vec::new(), task.members.len().div_ceil(FOLDS));
+        for (fold, unseen) in task.members.chunks(length).enumerate() {
+            let seen = [&task.members[..fold * length], &task.members[fold * length + unseen.len()..]].concat();
+            let mut own = weights.to_vec();
+            self.maximise(&mut own, Task { members: &seen, ..task })?;
+            values.extend(self.scores(&own, unseen, true)?.into_iter().map(|own| own.0));
+        }
+        Some(values)
+    }
+
+    /// Adds components while held-out realisations gain. Returns their gain over one normal law.
+    fn choose(&mut self, weights: &mut Vec<f64>, everyone: Task) -> Option<f64> {
+        self.subjects.par_iter_mut().for_each(|own| own.hold(&self.roles, weights));
+        let (task, count) = (Task { held: true, evaluations: 60, ..everyone }, everyone.members.len() as f64);
+        let (mut best, mut total) = (self.held_out(weights, task)?, 0.0);
+        for _ in 1..MOST_COMPONENTS {
+            let Some((grown, own)) =
+                self.grown(weights, task).and_then(|grown| self.held_out(&grown, task).map(|own| (grown, own)))
+            else {
+                break;
+            };
+            let gains: Vec<f64> = own.iter().zip(&best).map(|(own, best)| own - best).collect();
+            let gain: f64 = gains.iter().sum();
+            if gain < WORTHWHILE[0].max(WORTHWHILE[1] * sd(&gains) * count.sqrt()) {
+                break;
+            }
+            (*weights, best, total) = (grown, own, total + gain);
+        }
+        Some(total)
+    }
+
+    fn mixture(&self, weights: &[f64]) -> Law {
+        let Sampler { origins, units, random, .. } = self.roles.start;
+        let component = |own: &Normal| Component {
+            share: own.share,
+            mean: random.iter().zip(&own.mean).map(|(&j, level)| origins[j] + units[j] * level).collect(),
+            factor: random.iter().zip(&own.factor).map(|(&j, row)| row.iter().map(|by| units[j] * by).collect()).collect(),
+        };
+        let components = self.law(weights).iter().map(component).collect();
+        Law::Mixture(Mixture { fixed: self.roles.outputs(weights, &[]), random: random.clone(), components })
+    }
+}
+
+/// How many points each realisation's integral takes.
+pub fn points(study: &Study, dimension: usize) -> usize {
+    (POINTS.0 / study.realisations()).min(32 * dimension).clamp(POINTS.1[0], POINTS.1[1])
+}
+
+pub fn train(responses: &[Response], study: &Study, start: &Sampler, bootstrap: bool, random: &mut impl Rng) -> Option<Trained> {
+    let fixed: Vec<usize> = (0..start.units.len()).filter(|&j| start.units[j] > 0.0 && !start.random.contains(&j)).collect();
+    let (dimension, mut subjects) = (start.random.len(), Vec::new());
+    for response in responses {
+        // Each subject has points of its own, so that the errors of the integrals average out.
+        let subject = |member| Subject::new(response, member, &even_noise(points(study, dimension), dimension, random));
+        subjects.extend((0..response.cohort.size).map(subject));
+    }
+    let mut members: Vec<usize> = (0..subjects.len()).collect();
+    members.shuffle(random);
+    let everyone = Task { members: &members, held: false, ballast: LIGHT, evaluations: 30 };
+    let factor = (0..dimension).map(|k| (0..=k).map(|l| 0.5 * f64::from(l == k)).collect()).collect();
+    let mut weights = [vec![0.0; fixed.len()], encode(&[Normal { share: 1.0, mean: vec![0.0; dimension], factor }])].concat();
+    let roles = Roles { start, unknowns: fixed.len() - study.noisy.len(), fixed };
+    let mut population = Population { roles, study, subjects };
+    population.settle(&mut weights, everyone, false)?;
+    let mut settled = population.settle(&mut weights, everyone, true)?;
+    let gain = population.choose(&mut weights, everyone)?;
+    let (components, mut anchor) = (population.law(&weights).len(), weights.clone());
+    if components > 1 {
+        settled = population.settle(&mut weights, everyone, true)?;
+        anchor.clone_from(&weights);
+    } else if bootstrap && members.len() >= 3 * (weights.len() + size(dimension)) {
+        // Data that do not reject one normal law do not prove it, so the error bars come from a law that may bend.
+        anchor = population.grown(&weights, Task { held: true, ballast: HEAVY, ..everyone }).unwrap_or(anchor);
+    }
+    // Each resample moves the weights by the inverse information times a randomly weighted sum of the scores.
+    let (scores, information) = population.information(&anchor, everyone)?;
+    let replicate = |_| {
+        let mix: Vec<f64> = (0..scores.ncols()).map(|_| STEP * normal(random)).collect();
+        let shift = information.solve(&apply(scores.as_ref(), &mix));
+        population.mixture(&anchor.iter().zip(shift).map(|(own, by)| own + by).collect::<Vec<_>>())
+    };
+    let replicates = (0..if bootstrap { RESAMPLES } else { 0 }).map(replicate).collect();
+    let subjects = &population.subjects;
+    let misfit = subjects.iter().map(|own| own.squares).sum::<f64>()
+        / subjects.iter().map(|own| own.own_fit.len()).sum::<usize>() as f64;
+    let shape = match components {
+        1 => "one normal law; a mixture did not describe held-out realisations better".into(),
+        _ => format!("a mixture of {components} normal laws, which beats one by {gain:.1} in held-out log-likelihood"),
+    };
+    let account = format!(
+        "The marginal likelihood {} for {shape}. With each realisation's own best values, the mean squared misfit is {misfit:.2}, where at most 1 is expected.",
+        if settled { "was maximised" } else { "was still rising a little" }
+    );
+    Some(Trained {
+        law: population.mixture(&weights),
+        anchor: population.mixture(&anchor),
+        replicates,
+        step: STEP,
+        fits: misfit < MISFIT,
+        account,
+        own_fits: subjects.iter().map(|own| own.own_fit.clone()).collect(),
+    })
+}

@@ -49,7 +49,8 @@ pub fn schedule(progress: f64) -> f64 {
 
 /// Minimises `objective` from `x`. Returns the mean value over the last steps, or `None` if the model failed.
 pub fn minimise(objective: &mut dyn Differentiable, x: &mut [f64], settings: &Settings) -> Option<f64> {
-    let (mut adam, mut gradient, mut recent) = (Adam::new(x.len(), &settings.matrices, MOMENTUM), vec![0.0; x.len()], 0.0);
+    let (mut adam, mut gradient, mut recent) =
+        (Adam::new(x.len(), &settings.matrices, MOMENTUM), vec![0.0; x.len()], 0.0);
     for step in 0..settings.steps {
         let value = objective.evaluate(x, &mut gradient).filter(|value| value.is_finite() && !halt::requested())?;
         recent += (value - recent) / (step + 1).min(20) as f64;

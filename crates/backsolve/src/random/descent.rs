@@ -103,7 +103,13 @@ impl<'a> Descent<'a> {
     }
 
     /// `None` if the model fails on most batches.
-    fn run(&mut self, sampler: &mut Sampler, rows: &Rows, (steps, rate): (usize, f64), random: &mut impl Rng) -> Option<()> {
+    fn run(
+        &mut self,
+        sampler: &mut Sampler,
+        rows: &Rows,
+        (steps, rate): (usize, f64),
+        random: &mut impl Rng,
+    ) -> Option<()> {
         let (batch, width) = (self.recipe.batch, sampler.origins.len());
         let widest = self.comparisons.iter().map(Comparison::channels).max()?;
         let is_exact = self.study.channels().all(|channel| matches!(channel.noise, Noise::Absent));
@@ -122,7 +128,8 @@ impl<'a> Descent<'a> {
                 false => noise.iter_mut().flatten().for_each(|own| *own = normal(random)),
             }
             let outputs = sampler.run(&weights, &noise, &mut pass);
-            let Some(mut by_output) = self.slopes(&outputs, &noise[sampler.random.len()..], &rows, stratified, random) else {
+            let Some(mut by_output) = self.slopes(&outputs, &noise[sampler.random.len()..], &rows, stratified, random)
+            else {
                 failures += 1;
                 continue;
             };
@@ -165,7 +172,9 @@ impl<'a> Descent<'a> {
                 }
             }
             slopes.iter_mut().zip(bias).for_each(|(slope, bias)| *slope = (*slope - bias) * rows.len() as f64 / total);
-            for (point, (along, sums)) in slopes.chunks_exact(own.channels()).zip(by_output.chunks_exact_mut(width)).enumerate() {
+            for (point, (along, sums)) in
+                slopes.chunks_exact(own.channels()).zip(by_output.chunks_exact_mut(width)).enumerate()
+            {
                 sums.iter_mut().zip(simulated.pull_back(point, along, width)).for_each(|(sum, slope)| *sum += slope);
             }
         }

@@ -60,6 +60,26 @@ pub fn white_noise(pairs: usize, rows: usize, random: &mut impl Rng) -> Mat<f64>
 }
 
 impl Mixture {
+    /// The mixture of laws of one component each, with these shares.
+    pub fn of(parts: &[(f64, &Mixture)]) -> Mixture {
+        let (total, first) = (parts.iter().map(|own| own.0).sum::<f64>(), parts[0].1);
+        let fixed = (0..first.fixed.len()).map(|j| parts.iter().map(|own| own.0 / total * own.1.fixed[j]).sum());
+        let components = parts.iter().map(|own| Component { share: own.0 / total, ..own.1.components[0].clone() });
+        Mixture { fixed: fixed.collect(), random: first.random.clone(), components: components.collect() }
+    }
+
+    /// Changes of the random outputs whose outer products sum to their covariance.
+    pub fn factors(&self) -> Vec<Vec<f64>> {
+        let mean = |k: usize| self.components.iter().map(|own| own.share * own.mean[k]).sum::<f64>();
+        let mut all = Vec::new();
+        for (own, column) in self.components.iter().flat_map(|own| (0..=self.random.len()).map(move |l| (own, l))) {
+            let entry = |k: usize| own.factor[k].get(column).copied().unwrap_or(0.0);
+            let entry = |k: usize| if column < self.random.len() { entry(k) } else { own.mean[k] - mean(k) };
+            all.push((0..self.random.len()).map(|k| own.share.sqrt() * entry(k)).collect());
+        }
+        all
+    }
+
     fn outputs(&self, noise: &[Vec<f64>]) -> Vec<f64> {
         let (mut outputs, mut total) = (self.fixed.repeat(noise[0].len()), 0.0);
         let edge = |own: &Component| {
@@ -68,7 +88,8 @@ impl Mixture {
         };
         let edges: Vec<f64> = self.components[..self.components.len() - 1].iter().map(edge).collect();
         for (point, own) in outputs.chunks_exact_mut(self.fixed.len()).enumerate() {
-            let Component { mean, factor, .. } = &self.components[edges.partition_point(|&edge| edge < noise[0][point])];
+            let Component { mean, factor, .. } =
+                &self.components[edges.partition_point(|&edge| edge < noise[0][point])];
             let z: Vec<f64> = noise[1..].iter().map(|column| column[point]).collect();
             self.random.iter().enumerate().for_each(|(k, &j)| own[j] = mean[k] + dot(&factor[k], &z));
         }
@@ -106,9 +127,14 @@ impl Law {
         }
     }
 
-    /// The outputs where the noise is zero.
+    /// Outputs in the middle of the law: where the noise is zero, or at a mixture's mean.
     pub fn middle(&self) -> Vec<f64> {
-        self.outputs(&vec![vec![0.0]; self.columns()])
+        let mut outputs = self.outputs(&vec![vec![0.0]; self.columns()]);
+        if let Law::Mixture(Mixture { random, components, .. }) = self {
+            let mean = |k: usize| components.iter().map(|own| own.share * own.mean[k]).sum();
+            random.iter().enumerate().for_each(|(k, &j)| outputs[j] = mean(k));
+        }
+        outputs
     }
 
     /// The unknowns themselves at each point of the noise.

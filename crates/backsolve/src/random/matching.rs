@@ -77,7 +77,8 @@ impl<'a> Matching<'a> {
                 };
                 let weight = (share / (count * bins) as f64 / dot(&raw, &raw)).sqrt();
                 let direction: Vec<f64> = raw.iter().map(|entry| weight * entry).collect();
-                let projected: Vec<f64> = own.observed.chunks_exact(raw.len()).map(|own| dot(&direction, own)).collect();
+                let projected: Vec<f64> =
+                    own.observed.chunks_exact(raw.len()).map(|own| dot(&direction, own)).collect();
                 let observed = order(&projected).into_iter().map(|row| (projected[row], row)).collect();
                 slices.push(Slice { cohort, direction, observed });
             }
@@ -275,7 +276,8 @@ pub fn train(
     let [targets, seen, unseen] = [&all, &part(false), &part(true)].map(|rows| matching.targets(rows, start));
     let quantiles = matching.slices.len() * matching.bins;
     let resample = |_| {
-        let mut again = |rows: &Vec<usize>| rows.iter().map(|_| random.random_range(0..rows.len() as u32) as usize).collect();
+        let mut again =
+            |rows: &Vec<usize>| rows.iter().map(|_| random.random_range(0..rows.len() as u32) as usize).collect();
         let mut own = matching.targets(&all.iter().map(&mut again).collect(), start);
         own[quantiles..].iter_mut().for_each(|prior| *prior = matching.prior_weight * normal(random));
         own
@@ -309,14 +311,18 @@ pub fn train(
     // The bootstrap refits each resample by one Gauss-Newton step.
     let (mut fit, size) = (Fit::new(&matching, &anchor, &targets, floor), anchor.weights.len());
     fit.linearise(&anchor.weights, &mut vec![0.0; size], &mut vec![0.0; size])?;
+    let mut centres = random.clone();
     let factor = fit.factor(&vec![0.01 * matching.decay + 1e-10; size])?;
-    let replicate = |own: &Vec<f64>| {
+    let mut replicate = |own: &Vec<f64>| {
         let change: Vec<f64> = own.iter().zip(&targets).map(|(own, target)| own - target).collect();
-        let shift = factor.solve(&apply(fit.jacobian.transpose(), &change));
+        let mut pull = apply(fit.jacobian.transpose(), &change);
+        // Each resample has its own centre for the decay, so that detail which the readings leave open counts as error.
+        pull[anchor.network_start()..].iter_mut().for_each(|own| *own += matching.decay * normal(&mut centres));
+        let shift = factor.solve(&pull);
         let weights = anchor.weights.iter().zip(shift).map(|(own, by)| own + STEP * by).collect();
         Law::Network(Sampler { weights, ..anchor.clone() })
     };
-    let replicates = resampled.iter().filter(|_| bootstrap).map(replicate).collect();
+    let replicates = resampled.iter().filter(|_| bootstrap).map(&mut replicate).collect();
 
     let mut steps = String::new();
     if let Some(recipe) = recipe {

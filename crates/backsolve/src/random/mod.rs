@@ -24,6 +24,7 @@ use crate::draws::columns;
 use crate::error::Error;
 use crate::problem::{Link, Problem, Representation, Uncertainty};
 use crate::solution::Solution;
+use approx::dense::Mat;
 use approx::shape::{Basis, Span};
 use descent::Recipe;
 use field::FieldGrid;
@@ -114,7 +115,7 @@ impl Problem {
             let (typical, mut responses) = (study.typical(self).solve_with(progress)?, self.responses(&study)?);
             let start = self.first_sampler(&study, &responses, &typical.fitted.values).ok_or_else(unsolvable)?;
             progress("training the sampler");
-            let trained = &self.train_numbers(&study, route, &mut responses, &start)?;
+            let trained = &self.train_numbers(&study, route, &mut responses, (&start, &[]))?;
             let (responses, typical) = (&responses[..], Some(&typical));
             Outcome { problem: self, study: &study, responses, start: &start, trained, typical, functions: None }
                 .conclude(&mut self.generator())?
@@ -126,15 +127,21 @@ impl Problem {
     }
 
     /// Trains a law of numbers, on ever finer grids until the interpolation is good enough.
-    fn train_numbers(&self, study: &Study, route: Route, responses: &mut [Response], start: &Sampler) -> Result<Trained, Error> {
+    fn train_numbers(
+        &self,
+        study: &Study,
+        route: Route,
+        responses: &mut [Response],
+        (start, smoothness): (&Sampler, &[(usize, Mat<f64>)]),
+    ) -> Result<Trained, Error> {
         let bootstrap = self.spec.options.uncertainty == Uncertainty::Auto;
         for step in GRID_STEPS.map(Some).into_iter().chain([None]) {
             let random = &mut self.generator();
             let trained = if route == Route::Likelihood {
                 // A realisation's points are placed about three times.
-                let each = 3 * likelihood::points(study, start.random.len());
+                let each = 3 * likelihood::points(study.realisations(), start.random.len());
                 responses.iter_mut().for_each(|own| own.interpolate(start, step, each * own.cohort.size));
-                likelihood::train(responses, study, start, bootstrap, random)
+                likelihood::train(responses, study, (start, smoothness), bootstrap, random)
             } else {
                 responses.iter_mut().for_each(|own| own.interpolate(start, step, usize::MAX));
                 let comparisons: Vec<Comparison> = responses.iter().map(Comparison::new).collect();
@@ -160,7 +167,8 @@ impl Problem {
         Err(unsolvable())
     }
 
-    /// Finds the functions under a normal law. Random numbers then get a flexible law with the functions held still.
+    /// Finds the functions under a normal law. Random numbers then get a flexible law: the likelihood moves the
+    /// functions too, and matching holds them still.
     /// The cells of each function are halved as often as `halvings` says, and more often if a field needs that.
     fn solve_with_functions(&self, halvings: &mut [usize], progress: Progress) -> Result<Solution, Error> {
         progress("fitting constants");
@@ -172,13 +180,16 @@ impl Problem {
         progress("matching the mean and the covariance");
         let bootstrap = self.spec.options.uncertainty == Uncertainty::Auto;
         let functions = field::train(&problem, &study, &start, (response, &places), (&blocks, bootstrap), random);
-        let functions = functions.ok_or_else(unsolvable)?;
+        let mut functions = functions.ok_or_else(unsolvable)?;
         for (index, (sought, fit)) in problem.scope.sought.iter().zip(&functions.fits).enumerate() {
             let least = if fit.smoothness == Some(0.5) { 2.0 * CELLS_IN_LENGTH } else { CELLS_IN_LENGTH };
             let is_coarse = fit.of.iter().enumerate().any(|(axis, own)| {
-                own.length * (sought.representation.shape.cells(axis) as f64) < least * (own.visited[1] - own.visited[0])
+                own.length * (sought.representation.shape.cells(axis) as f64)
+                    < least * (own.visited[1] - own.visited[0])
             });
-            let is_open = sought.declared.random && sought.declared.size.is_empty() && functions.determined[sought.coefficients.start];
+            let is_open = sought.declared.random
+                && sought.declared.size.is_empty()
+                && functions.determined[sought.coefficients.start];
             if is_coarse && is_open && halvings[index] < MOST_HALVINGS[fit.of.len() - 1] {
                 halvings[index] += 1;
                 return self.solve_with_functions(halvings, progress);
@@ -191,19 +202,34 @@ impl Problem {
         } else {
             progress("training the sampler");
             start.origins = functions.trained.law.middle();
-            blocks.iter().for_each(|block| start.units[block.range.clone()].fill(0.0));
-            refined = Some(problem.train_numbers(&study, route, &mut responses, &start)?);
+            if route == Route::Matching {
+                blocks.iter().for_each(|block| start.units[block.range.clone()].fill(0.0));
+                functions.held = true;
+            }
+            let trained = problem.train_numbers(&study, route, &mut responses, (&start, &functions.smoothness))?;
+            functions.take_errors(&trained, (&study, &start, &blocks));
+            refined = Some(trained);
         }
         let (trained, functions) = (refined.as_ref().unwrap_or(&functions.trained), Some(&functions));
-        Outcome { problem: &problem, study: &study, responses: &responses, start: &start, trained, typical: None, functions }
-            .conclude(random)
+        Outcome {
+            problem: &problem,
+            study: &study,
+            responses: &responses,
+            start: &start,
+            trained,
+            typical: None,
+            functions,
+        }
+        .conclude(random)
     }
 
     /// Halves a function's cells, and widens a law's intervals from those of the typical realisation to all of them.
     fn reshape(&self, index: usize, representation: &mut Representation, halvings: usize) {
         let (sought, shape) = (&self.scope.sought[index], &mut representation.shape);
         if let Span::Tensor(bases) = &mut shape.span {
-            bases.iter_mut().for_each(|own| *own = Basis::new(own.family, own.size + own.cells() * ((1 << halvings) - 1)));
+            bases
+                .iter_mut()
+                .for_each(|own| *own = Basis::new(own.family, own.size + own.cells() * ((1 << halvings) - 1)));
         }
         for (argument, [low, high]) in shape.intervals.iter_mut().enumerate() {
             let name = &sought.declared.of[argument].name;

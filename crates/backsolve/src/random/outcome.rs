@@ -17,6 +17,7 @@ use crate::solution::{Fitted, Solution};
 use estimate::covariance::Covariance;
 use estimate::empirical::{correlation, normal};
 use rand::Rng;
+use rand::seq::SliceRandom;
 use report::significant;
 
 const DRAWS: usize = 2000;
@@ -42,7 +43,8 @@ impl Outcome<'_> {
     fn is_ambiguous(&self, j: usize) -> bool {
         let name = &self.problem.scope.parameters[j].name;
         self.typical.is_some_and(|typical| {
-            let (best, mut equals) = (typical.fitted.values[j], typical.summary.rivals.iter().filter(|own| own.rise < 1e-2));
+            let (best, mut equals) =
+                (typical.fitted.values[j], typical.summary.rivals.iter().filter(|own| own.rise < 1e-2));
             equals.any(|rival| rival.values.get(name).is_none_or(|own| (own - best).abs() > 1e-2 * best.abs()))
         })
     }
@@ -56,32 +58,45 @@ impl Outcome<'_> {
         let draw = |law: &Law, noise: &[Vec<f64>]| {
             let outputs = law.outputs(noise);
             let column = |j: usize| outputs[j..].iter().step_by(outputs.len() / noise[0].len());
-            numbers.iter().map(|&j| column(j).map(|&free| self.study.links[j].value(free)).collect()).collect::<Vec<Vec<f64>>>()
+            numbers
+                .iter()
+                .map(|&j| column(j).map(|&free| self.study.links[j].value(free)).collect())
+                .collect::<Vec<Vec<f64>>>()
         };
         let mut laws = Distribution::of(self.trained, |law| draw(law, noise));
         // A law that was refined with the functions held still has at least the errors that they gave it.
-        if let Some(first) = self.functions.map(|own| &own.trained).filter(|&own| !std::ptr::eq(own, self.trained)) {
+        if let Some(first) = self.functions.filter(|own| own.held).map(|own| &own.trained) {
             let noise = first.law.even_noise(DRAWS, random);
             for (law, mut other) in laws.iter_mut().zip(Distribution::of(first, |law| draw(law, &noise))) {
-                law.figures().zip(other.figures()).for_each(|(own, other)| own.sd = own.sd.map(|sd| sd.max(other.sd.unwrap_or(0.0))));
+                law.figures()
+                    .zip(other.figures())
+                    .for_each(|(own, other)| own.sd = own.sd.map(|sd| sd.max(other.sd.unwrap_or(0.0))));
             }
         }
         for (&j, mut law) in numbers.iter().zip(laws) {
             let determined = determined[j] && !self.is_ambiguous(j);
             law.figures().for_each(|figure| figure.sd = figure.sd.filter(|_| determined));
-            let (Figure { value, sd }, name, [low, high]) = (law.quantiles["50"], &parameters[j].name, parameters[j].range);
+            let (Figure { value, sd }, name, [low, high]) =
+                (law.quantiles["50"], &parameters[j].name, parameters[j].range);
             let distribution = self.start.random.contains(&j).then_some(law);
             summary.notes.extend(distribution.iter().map(|law| {
                 let [low, high] = ["5", "95"].map(|percent| law.quantiles[percent].show());
-                format!("`{name}` is random, and its value is its median. Nine in ten draws lie between {low} and {high}.")
+                format!(
+                    "`{name}` is random, and its value is its median. Nine in ten draws lie between {low} and {high}."
+                )
             }));
-            let interval = value.zip(sd).map(|(value, sd)| [-1.96, 1.96].map(|by| Some((value + by * sd).clamp(low, high))));
-            summary.unknowns.insert(name.clone(), Estimate { value, sd, interval, determined, distribution, ..Estimate::default() });
+            let interval =
+                value.zip(sd).map(|(value, sd)| [-1.96, 1.96].map(|by| Some((value + by * sd).clamp(low, high))));
+            summary.unknowns.insert(
+                name.clone(),
+                Estimate { value, sd, interval, determined, distribution, ..Estimate::default() },
+            );
         }
         let all = draw(&self.trained.law, noise);
         let varying = || numbers.iter().zip(&all).filter(|own| self.start.random.contains(own.0));
         for (&i, column) in varying() {
-            let row = varying().map(|(&j, other)| (problem.scope.parameters[j].name.clone(), correlation(column, other)));
+            let row =
+                varying().map(|(&j, other)| (problem.scope.parameters[j].name.clone(), correlation(column, other)));
             summary.correlations.insert(parameters[i].name.clone(), row.collect());
         }
     }
@@ -94,7 +109,8 @@ impl Outcome<'_> {
                 let draw = |law: &Law| grid.values(&law.draws(self.problem, noise));
                 let (all, mut laws) = (draw(&self.trained.law), Distribution::of(self.trained, draw));
                 laws.iter_mut().flat_map(Distribution::figures).for_each(|own| own.sd = own.sd.filter(|_| determined));
-                let correlations = all.iter().map(|own| all.iter().map(|other| correlation(own, other)).collect()).collect();
+                let correlations =
+                    all.iter().map(|own| all.iter().map(|other| correlation(own, other)).collect()).collect();
                 let (lengths, points) = (functions.lengths[index].clone(), columns(&grid.columns));
                 RandomField { stationary: functions.stationary, lengths, points, laws, correlations }
             };
@@ -116,7 +132,8 @@ impl Outcome<'_> {
         let middle = self.trained.law.middle();
         for (index, (series, own)) in self.problem.series.iter().zip(compared).enumerate() {
             let (mut fit, Compared { model, beyond, .. }) = (table_fit(series, &own.model), own);
-            if let Some(channel) = self.study.channels().find(|own| own.series == index && own.error_output().is_some()) {
+            if let Some(channel) = self.study.channels().find(|own| own.series == index && own.error_output().is_some())
+            {
                 fit.sigma = Some(channel.error(0, 0.0, &middle)[0]);
             }
             summary.tables.push(fit);
@@ -128,7 +145,8 @@ impl Outcome<'_> {
             let unreached = format!("{}% of {what} lies where the model cannot reach.", percent(*beyond));
             summary.warnings.extend((*beyond > 0 && !is_chance).then_some(unreached));
             let censored = series.censoring.iter().filter(|&&side| side != 0).count();
-            let hidden = format!("{}% of {what} lies past a detection limit, where the law is extrapolated.", percent(censored));
+            let hidden =
+                format!("{}% of {what} lies past a detection limit, where the law is extrapolated.", percent(censored));
             summary.notes.extend((censored > 0).then_some(hidden));
         }
         summary.statistics.readings = self.study.channels().map(|channel| channel.values.len()).sum();
@@ -153,7 +171,7 @@ impl Outcome<'_> {
             }
         }
         if let Law::Mixture(mixture) = &functions.trained.law {
-            for column in columns(&mixture.components[0].factor) {
+            for column in mixture.factors() {
                 let mut factor = vec![0.0; parameters.len()];
                 mixture.random.iter().zip(column).for_each(|(&j, by)| factor[j] = by);
                 factors.push(factor);
@@ -166,7 +184,8 @@ impl Outcome<'_> {
         let Outcome { problem, study, responses, start, trained, .. } = *self;
         let noise = trained.law.even_noise(DRAWS, random);
         let outputs = trained.law.outputs(&noise);
-        let points: Vec<&[f64]> = outputs.chunks_exact(start.origins.len()).map(|own| &own[..study.links.len()]).collect();
+        let points: Vec<&[f64]> =
+            outputs.chunks_exact(start.origins.len()).map(|own| &own[..study.links.len()]).collect();
         let mut summary = Summary {
             notes: problem.notes(),
             warnings: problem.warnings.clone(),
@@ -174,7 +193,8 @@ impl Outcome<'_> {
             fits: trained.fits,
             ..Summary::converged("solver")
         };
-        let determined = self.functions.map_or_else(|| determined(responses, study, start, &points), |own| own.determined.clone());
+        let determined =
+            self.functions.map_or_else(|| determined(responses, study, start, &points), |own| own.determined.clone());
         self.enter_numbers(&mut summary, &noise, &determined, random);
         self.functions.into_iter().for_each(|functions| self.enter_functions(&mut summary, &noise, functions));
         let loose: Vec<&String> = summary.unknowns.iter().filter(|own| !own.1.determined).map(|own| own.0).collect();
@@ -186,7 +206,8 @@ impl Outcome<'_> {
         }
         let misfit = "No law that was found reproduces the observations: check the model, the ranges and `sigma`.";
         summary.warnings.extend((!trained.fits).then(|| misfit.into()));
-        let unfitted: Vec<Response> = study.unfitted.iter().map(|own| Response::new(problem, own)).collect::<Result<_, _>>()?;
+        let unfitted: Vec<Response> =
+            study.unfitted.iter().map(|own| Response::new(problem, own)).collect::<Result<_, _>>()?;
         let all: Vec<&Response> = responses.iter().chain(&unfitted).collect();
         let compared = compare(problem, &all, (start, trained), &outputs, random);
         self.enter_tables(&mut summary, &compared);
@@ -197,7 +218,12 @@ impl Outcome<'_> {
         };
         let values = problem.scope.parameters.iter().enumerate().map(value).collect();
         let (covariance, draws) = self.functions.map(|own| self.of_functions(own, random)).unzip();
-        let draws = draws.unwrap_or_else(|| trained.law.draws(problem, &noise));
+        let draws = draws.unwrap_or_else(|| {
+            // Any part of them must stand for the law, and show no lattice in a plot.
+            let mut draws = trained.law.draws(problem, &noise);
+            draws.shuffle(random);
+            draws
+        });
         let (series, simulated) = compared.into_iter().map(|own| (own.model, own.simulated)).unzip();
         let recovered = Recovered { law: trained.law.clone(), simulated, own_fits: !trained.own_fits.is_empty() };
         let fitted = Fitted { values, covariance, series, network: None, draws, recovered: Some(recovered) };

@@ -26,7 +26,8 @@ fn field_plots(grid: &FieldGrid, field: &RandomField, draws: &[Vec<f64>]) -> [Pl
     let curves = crate::draws::columns(&FieldGrid { sought: grid.sought, columns }.values(&shown));
     let plot = Plot::new(&format!("Draws of {name}"), axis, name);
     let drawn = curves.iter().enumerate().fold(plot, |plot, (index, curve)| plot.line(index, "", &along, curve));
-    let sd = |side: f64| of(&|k| field.laws[k].sd.value.unwrap_or(f64::NAN) + side * field.laws[k].sd.sd.unwrap_or(0.0));
+    let sd =
+        |side: f64| of(&|k| field.laws[k].sd.value.unwrap_or(f64::NAN) + side * field.laws[k].sd.sd.unwrap_or(0.0));
     let spread = Plot::new(&format!("The sd of {name}, with its 95% band"), axis, "sd").level(0.0);
     let plot = Plot::new(&format!("Correlation of {name} with its value at one place"), axis, "correlation").level(0.0);
     let correlations = [0, line.len() / 2, line.len() - 1].into_iter().enumerate().fold(plot, |plot, (index, at)| {
@@ -70,7 +71,12 @@ impl Solution {
         let beside: Vec<f64> = column.iter().map(|x| x + 0.012 * (ends[ends.len() - 1] - ends[0])).collect();
         let plot = Plot::new(&title, self.name_of(*symbol), name);
         let plot = if series.log { plot.log_y() } else { plot };
-        plot.points(0, "observed", &thinned(column), &thinned(&series.values)).points(1, "simulated", &thinned(&beside), &thinned(simulated))
+        plot.points(0, "observed", &thinned(column), &thinned(&series.values)).points(
+            1,
+            "simulated",
+            &thinned(&beside),
+            &thinned(simulated),
+        )
     }
 
     pub(crate) fn simulated_against_observed(&self, recovered: &Recovered) -> Vec<Plot> {
@@ -82,7 +88,10 @@ impl Solution {
                 if series.log { plot.log_x().log_y() } else { plot }
             };
             let (name, [x, y]) = (&series.quantity, [simulated, &series.values].map(|own| sorted(own.clone())));
-            plots.extend([self.overlay(series, simulated), against(format!("Quantiles of {name}"), "simulated", &x, &y)]);
+            plots.extend([
+                self.overlay(series, simulated),
+                against(format!("Quantiles of {name}"), "simulated", &x, &y),
+            ]);
             if recovered.own_fits && series.role == Role::Fit {
                 plots.push(against(format!("{name}, each realisation fitted"), "model", model, &series.values));
             }

@@ -140,7 +140,8 @@ impl<'a> Response<'a> {
             }
         }
         if !left.is_empty() {
-            let solved: Vec<_> = left.par_iter().map(|point| self.solve(&points[point * width..], derivatives)).collect();
+            let solved: Vec<_> =
+                left.par_iter().map(|point| self.solve(&points[point * width..], derivatives)).collect();
             for (point, [values, slopes]) in left.into_iter().zip(solved).filter_map(|own| Some((own.0, own.1?))) {
                 batch.values[point * channels..][..channels].copy_from_slice(&values);
                 batch.slopes[point * each..][..each].copy_from_slice(&slopes);
@@ -150,6 +151,7 @@ impl<'a> Response<'a> {
     }
 
     /// The first node of a point's stencil, and where the point lies in its cell.
+    #[inline(always)]
     fn locate(&self, free: &[f64]) -> Option<(Key, [f64; MOST_AXES])> {
         let (mut first, mut within) = ([0; MOST_AXES], [0.0; MOST_AXES]);
         for (axis, &(j, step)) in self.axes.iter().enumerate() {
@@ -197,11 +199,20 @@ impl<'a> Response<'a> {
         // The axes are summed over one by one. Each stage holds, for each remaining node, the value and the slope
         // along each axis that is done.
         let (mut stage, mut next) = (vec![0.0; (size << (2 * axes)) / 2], vec![0.0; (size << (2 * axes)) / 2]);
+        let mut latest = None;
         left.retain(|&point| {
             let free = &points[point * width..];
-            let found = self.locate(free).and_then(|(first, within)| Some((grid.stencils.get(&first)?, within)));
-            let Some((Some(stencil), within)) = found else { return true };
+            let Some((first, within)) = self.locate(free) else { return true };
+            latest = latest.filter(|(key, _)| *key == first).or_else(|| Some((first, grid.stencils.get(&first)?)));
+            let Some((_, Some(stencil))) = latest else { return true };
             let weights = |axis: usize| lagrange(within[axis], self.axes[axis].1);
+            // One reading of one unknown is the commonest problem, and the bookkeeping below would triple its cost.
+            if size == 1 && unknowns == 1 {
+                let [value, slope] = weights(0).map(|own| (0..4).map(|k| own[k] * grid.store[stencil[k]]).sum());
+                batch.values[point] = value;
+                batch.slopes.get_mut(point).into_iter().for_each(|own| *own = slope);
+                return false;
+            }
             let first = weights(0);
             for (nodes, sums) in stencil.chunks_exact(4).zip(stage.chunks_exact_mut(2 * size)) {
                 contract([0, 1, 2, 3].map(|k| &grid.store[nodes[k]..][..size]), first, size, sums);
@@ -215,12 +226,19 @@ impl<'a> Response<'a> {
             }
             for k in 0..channels {
                 let moved = |sums: &[f64]| {
-                    let shift = |(l, &(j, _)): (usize, &(usize, f64))| (free[j] - grid.centre[j]) * sums[(l + 1) * channels + k];
+                    let shift = |(l, &(j, _)): (usize, &(usize, f64))| {
+                        (free[j] - grid.centre[j]) * sums[(l + 1) * channels + k]
+                    };
                     sums[k] + self.linear.iter().enumerate().map(shift).sum::<f64>()
                 };
                 batch.values[point * channels + k] = moved(&stage);
-                if let Some(row) = batch.slopes.get_mut((point * channels + k) * unknowns..).filter(|own| !own.is_empty()) {
-                    self.axes.iter().enumerate().for_each(|(axis, own)| row[own.0] = moved(&stage[(axis + 1) * size..]));
+                if let Some(row) =
+                    batch.slopes.get_mut((point * channels + k) * unknowns..).filter(|own| !own.is_empty())
+                {
+                    self.axes
+                        .iter()
+                        .enumerate()
+                        .for_each(|(axis, own)| row[own.0] = moved(&stage[(axis + 1) * size..]));
                     self.linear.iter().enumerate().for_each(|(l, own)| row[own.0] = stage[(l + 1) * channels + k]);
                 }
             }
@@ -242,12 +260,16 @@ fn contract(nodes: [&[f64]; 4], [plain, sloped]: [[f64; 4]; 2], size: usize, sum
     let (values, slopes) = sums.split_at_mut(nodes[0].len());
     for (target, weights) in [(values, plain), (&mut slopes[..size], sloped)] {
         for (k, sum) in target.iter_mut().enumerate() {
-            *sum = weights[0] * nodes[0][k] + weights[1] * nodes[1][k] + weights[2] * nodes[2][k] + weights[3] * nodes[3][k];
+            *sum = weights[0] * nodes[0][k]
+                + weights[1] * nodes[1][k]
+                + weights[2] * nodes[2][k]
+                + weights[3] * nodes[3][k];
         }
     }
 }
 
 /// The weights of nodes at −1, 0, 1 and 2 steps for the value at `t` steps, and for the slope there.
+#[inline(always)]
 fn lagrange(t: f64, step: f64) -> [[f64; 4]; 2] {
     let (a, b, c, d, rate) = (t + 1.0, t, t - 1.0, t - 2.0, step.recip());
     let terms = [(b, c, d, -1.0 / 6.0), (a, c, d, 0.5), (a, b, d, -0.5), (a, b, c, 1.0 / 6.0)];

@@ -50,7 +50,9 @@ impl Sampler {
     pub fn with_network(&self, hidden: &[usize], random: &mut impl Rng) -> Sampler {
         let network = Network::new(self.random.len(), hidden, self.random.len(), Activation::Tanh);
         let mut weights = self.weights.clone();
-        for (layer, (gain, reach)) in network.layers().take(hidden.len()).zip((0..).map(|k| [(1.5, 1.5), (1.0, 0.0)][k.min(1)])) {
+        for (layer, (gain, reach)) in
+            network.layers().take(hidden.len()).zip((0..).map(|k| [(1.5, 1.5), (1.0, 0.0)][k.min(1)]))
+        {
             let size = gain / (layer.inputs as f64).sqrt();
             weights.extend((0..layer.inputs * layer.outputs).map(|_| size * normal(random)));
             weights.extend((0..layer.outputs).map(|k| reach * normal_score((k as f64 + 0.5) / layer.outputs as f64)));
@@ -154,7 +156,8 @@ mod tests {
             let moved: Vec<f64> = weights.iter().zip(&direction).map(|(own, by)| own + step * by).collect();
             dot(&by_output, &sampler.run(&moved, &noise, pass))
         });
-        let moves: Vec<f64> = sampler.slopes(&weights, &noise, pass).chunks(size).map(|row| dot(row, &direction)).collect();
+        let moves: Vec<f64> =
+            sampler.slopes(&weights, &noise, pass).chunks(size).map(|row| dot(row, &direction)).collect();
         let pulled = dot(&sampler.gradient(&weights, &noise, pass, &by_output), &direction);
         assert!([dot(&moves, &by_output), pulled].iter().all(|own| (own - (ahead - behind) / 2e-6).abs() < 1e-7));
     }

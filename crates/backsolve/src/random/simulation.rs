@@ -46,7 +46,11 @@ fn score(knots: &[f64; 5], value: f64) -> [f64; 2] {
     let slope = 1.0 / (knots[k + 1] - knots[k]);
     let linear = k as f64 - 2.0 + (value - knots[k]) * slope;
     let beyond = linear - linear.clamp(-2.0, 2.0);
-    if beyond == 0.0 { [linear, slope] } else { [linear - beyond + beyond.asinh(), slope / beyond.hypot(1.0)] }
+    if beyond == 0.0 {
+        return [linear, slope];
+    }
+    let root = (beyond * beyond + 1.0).sqrt();
+    [linear - beyond + (beyond.abs() + root).ln().copysign(beyond), slope / root]
 }
 
 impl<'a> Comparison<'a> {
@@ -54,7 +58,9 @@ impl<'a> Comparison<'a> {
         let (channels, count) = (&response.cohort.channels, response.cohort.channels.len());
         let knots: Vec<[f64; 5]> = channels.iter().map(knots).collect();
         let limits: Vec<[f64; 2]> = channels.iter().map(Channel::limits).collect();
-        let scored = |k: usize| channels[k].values.iter().map(|y| score(&knots[k], y.clamp(limits[k][0], limits[k][1]))[0]).collect();
+        let scored = |k: usize| {
+            channels[k].values.iter().map(|y| score(&knots[k], y.clamp(limits[k][0], limits[k][1]))[0]).collect()
+        };
         let scores: Vec<Vec<f64>> = (0..count).map(scored).collect();
         let spread =
             Mat::from_fn(count, count, |i, j| covariance(&scores[i], &scores[j]) + THINNEST * f64::from(i == j));
@@ -64,7 +70,10 @@ impl<'a> Comparison<'a> {
         }
         let mut observed = vec![0.0; count * response.cohort.size];
         for (k, j) in (0..count).flat_map(|k| (0..=k).map(move |j| (k, j))) {
-            observed.chunks_exact_mut(count).zip(&scores[j]).for_each(|(own, score)| own[k] += whitening[(k, j)] * score);
+            observed
+                .chunks_exact_mut(count)
+                .zip(&scores[j])
+                .for_each(|(own, score)| own[k] += whitening[(k, j)] * score);
         }
         Comparison { response, knots, whitening, limits, observed }
     }
@@ -85,7 +94,8 @@ impl<'a> Comparison<'a> {
         let (mut member, stride) = (first, 1_000_003 % cohort.size);
         for (point, own) in outputs.chunks_exact(width).enumerate() {
             for (k, channel) in cohort.channels.iter().enumerate() {
-                let (value, noise) = (Some(batch.values[point * count + k]).filter(|own| !own.is_nan())?, errors[k][point]);
+                let (value, noise) =
+                    (Some(batch.values[point * count + k]).filter(|own| !own.is_nan())?, errors[k][point]);
                 let [sigma, by_value, by_output] = channel.error(member, value, own);
                 let (reading, [low, high]) = (value + sigma * noise, self.limits[k]);
                 let [score, slope] = score(&self.knots[k], reading.clamp(low, high));
@@ -95,7 +105,9 @@ impl<'a> Comparison<'a> {
                     all.scores[place] += weight * score;
                     if derivatives && low < reading && reading < high {
                         let (row, factor) = (&mut all.slopes[place * width..], weight * slope);
-                        row.iter_mut().zip(slopes).for_each(|(sum, own)| *sum += factor * (1.0 + by_value * noise) * own);
+                        row.iter_mut()
+                            .zip(slopes)
+                            .for_each(|(sum, own)| *sum += factor * (1.0 + by_value * noise) * own);
                         channel.error_output().into_iter().for_each(|j| row[j] += factor * by_output * noise);
                     }
                 }

@@ -188,7 +188,8 @@ impl Study {
             let own = &problem.series[channel.series];
             let lends = |&series: &usize| {
                 let other = &problem.series[series];
-                series == channel.series || (own.role != Role::Fit && (other.formula, other.log) == (own.formula, own.log))
+                series == channel.series
+                    || (own.role != Role::Fit && (other.formula, other.log) == (own.formula, own.log))
             };
             if let (Some(k), Noise::Absent) = (noisy.iter().position(lends), &channel.noise) {
                 channel.noise = Noise::Estimated(parameters.len() + k);

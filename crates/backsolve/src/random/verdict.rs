@@ -38,7 +38,8 @@ pub fn determined(responses: &[Response], study: &Study, start: &Sampler, points
     let fixed: Vec<Vec<bool>> = probes().filter_map(|point| fixed_at(responses, study, units, point)).collect();
     let of_random: Vec<f64> = (0..units.len()).map(|j| units[j] * f64::from(random.contains(&j))).collect();
     let shows = |j: usize| {
-        let alone = |own: &[Response]| probes().any(|point| fixed_at(own, study, &of_random, point).is_some_and(|own| own[j]));
+        let alone =
+            |own: &[Response]| probes().any(|point| fixed_at(own, study, &of_random, point).is_some_and(|own| own[j]));
         responses.chunks(1).any(alone)
     };
     (0..points[0].len()).map(|j| fixed.iter().any(|own| own[j]) && (!random.contains(&j) || shows(j))).collect()
@@ -57,7 +58,8 @@ pub struct Compared {
 
 /// The model far out in the random unknowns, in every direction.
 fn extremes(response: &Response, start: &Sampler, middle: &[f64]) -> Vec<f64> {
-    let corners = (0..1_usize << start.random.len()).flat_map(|own| [1.0, 2.0, 4.0, 8.0, 20.0, 200.0].map(|reach| (own, reach)));
+    let corners =
+        (0..1_usize << start.random.len()).flat_map(|own| [1.0, 2.0, 4.0, 8.0, 20.0, 200.0].map(|reach| (own, reach)));
     let solve = |(corner, reach): (usize, f64)| {
         let mut point = middle.to_vec();
         for (l, &j) in start.random.iter().enumerate() {
@@ -86,7 +88,9 @@ pub fn compare(
         let chosen: Vec<f64> = match (size >= LEAST_COHORT, response.is_interpolated()) {
             (true, true) => outputs.to_vec(),
             // An odd stride takes both halves of noise that comes in opposite pairs.
-            (true, false) => points.iter().step_by((points.len() / SOLVED_DRAWS[0]) | 1).flat_map(|own| *own).copied().collect(),
+            (true, false) => {
+                points.iter().step_by((points.len() / SOLVED_DRAWS[0]) | 1).flat_map(|own| *own).copied().collect()
+            }
             (false, _) => {
                 let count = if own_fits.is_empty() { size.max(SOLVED_DRAWS[1]) } else { size };
                 (0..count).flat_map(|_| points[random.random_range(0..points.len())]).copied().collect()
@@ -103,7 +107,8 @@ pub fn compare(
             let read = |(draw, &y): (usize, &f64)| y + channel.error(draw % size, y, &middle)[0] * normal(random);
             let noisy: Vec<f64> = clean.iter().enumerate().map(read).map(|y| y.clamp(low, high)).collect();
             let (ordered, reached) = (sorted(noisy.clone()), sorted([clean, column(&far)].concat()));
-            let (own, shown) = (&mut all[channel.series], |y: f64| if problem.series[channel.series].log { y.exp() } else { y });
+            let (own, shown) =
+                (&mut all[channel.series], |y: f64| if problem.series[channel.series].log { y.exp() } else { y });
             for (rank, member) in order(&channel.values).into_iter().enumerate().filter(|_| !noisy.is_empty()) {
                 let (row, value) = (channel.rows[member], channel.values[member]);
                 let matched = quantile(&ordered, (rank as f64 + 0.5) / size as f64);

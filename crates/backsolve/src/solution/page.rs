@@ -71,7 +71,9 @@ impl Solution {
             self.report_draws(&mut page, "Posterior");
         }
         page.heading("Fit");
-        page.plots(self.fitted.recovered.as_ref().map_or_else(|| self.fit_plots(), |own| self.simulated_against_observed(own)));
+        page.plots(
+            self.fitted.recovered.as_ref().map_or_else(|| self.fit_plots(), |own| self.simulated_against_observed(own)),
+        );
         page.table(&Summary::TABLE_HEADINGS, &summary.table_rows());
         for note in summary.remarks() {
             page.paragraph(&note);

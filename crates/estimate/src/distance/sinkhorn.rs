@@ -225,7 +225,8 @@ mod tests {
     #[test]
     fn plans_agree_with_a_scalar_reference_at_ragged_sizes_and_each_level() {
         for (n, m, dimension) in [(1, 5, 1), (37, 37, 1), (30, 71, 3), (67, 33, 10)] {
-            let (from, to, blur) = (points(n * dimension, 0.0, 1), points(m * dimension, 0.5, 2), 0.4 * dimension as f64);
+            let (from, to, blur) =
+                (points(n * dimension, 0.0, 1), points(m * dimension, 0.5, 2), 0.4 * dimension as f64);
             let expected = [reference(&from, &to, dimension, blur), reference(&to, &to, dimension, blur)];
             for level in [Level::new(), Level::baseline()] {
                 let mut own = Transport { kernel: Kernel::new(level), ..Transport::new(dimension, blur, 1e-5) };

@@ -20,6 +20,7 @@ const MOST_MODES: usize = 24;
 const SETTLED: f64 = 0.005;
 
 /// A random number or field.
+#[derive(Clone)]
 pub struct Part {
     /// Its place among the random levels, and that of its amplitude and then its lengths among the logarithms.
     pub levels: Range<usize>,
@@ -29,6 +30,7 @@ pub struct Part {
     inverse: Mat<f64>,
 }
 
+#[derive(Clone)]
 pub struct Family {
     pub parts: Vec<Part>,
     /// The centre and the sd of the prior of each logarithm. Those of the errors come last.
@@ -61,8 +63,13 @@ impl Spread {
     }
 }
 
-fn minimise(mut objective: impl FnMut(&[f64], &mut [f64]) -> Option<f64>, x: &mut [f64], first_step: f64) -> Option<f64> {
-    let settings = lbfgs::Settings { evaluations: 120, patience: 5, absolute_gain: SETTLED, first_step, ..Default::default() };
+fn minimise(
+    mut objective: impl FnMut(&[f64], &mut [f64]) -> Option<f64>,
+    x: &mut [f64],
+    first_step: f64,
+) -> Option<f64> {
+    let settings =
+        lbfgs::Settings { evaluations: 120, patience: 5, absolute_gain: SETTLED, first_step, ..Default::default() };
     Some(lbfgs::minimise(&mut objective, x, &settings).value).filter(|value| value.is_finite())
 }
 
@@ -92,14 +99,17 @@ impl Family {
     fn kernel(part: &Part, smoothness: f64, logarithms: &[f64]) -> Vec<Mat<f64>> {
         const STEP: f64 = 1e-6;
         let (size, own) = (part.nodes.len(), &logarithms[part.logarithms.clone()]);
-        let (variance, rates): (f64, Vec<f64>) = ((2.0 * own[0]).exp(), own[1..].iter().map(|own| (-own).exp()).collect());
+        let (variance, rates): (f64, Vec<f64>) =
+            ((2.0 * own[0]).exp(), own[1..].iter().map(|own| (-own).exp()).collect());
         let mut all = vec![Mat::zeros(size, size); own.len()];
         for (i, k) in (0..size).flat_map(|i| (0..=i).map(move |k| (i, k))) {
             let square = |axis: usize| ((part.nodes[i][axis] - part.nodes[k][axis]) * rates[axis]).powi(2);
             let total: f64 = (0..rates.len()).map(square).sum();
-            let [here, nearer] = [1.0, 1.0 - STEP].map(|by| variance * Kernel::correlation(smoothness, by * total.sqrt()));
+            let [here, nearer] =
+                [1.0, 1.0 - STEP].map(|by| variance * Kernel::correlation(smoothness, by * total.sqrt()));
             for (index, matrix) in all.iter_mut().enumerate() {
-                let entry = if index == 0 { here } else { (nearer - here) / STEP * square(index - 1) / total.max(1e-300) };
+                let entry =
+                    if index == 0 { here } else { (nearer - here) / STEP * square(index - 1) / total.max(1e-300) };
                 (matrix[(i, k)], matrix[(k, i)]) = (entry, entry);
             }
         }
@@ -117,7 +127,8 @@ impl Family {
     }
 
     pub fn spread(&self, own: &Stationary) -> Spread {
-        let kernels: Vec<_> = self.parts.iter().map(|part| Family::kernel(part, own.smoothness, &own.logarithms)).collect();
+        let kernels: Vec<_> =
+            self.parts.iter().map(|part| Family::kernel(part, own.smoothness, &own.logarithms)).collect();
         self.assemble(&kernels, &own.logarithms)
     }
 

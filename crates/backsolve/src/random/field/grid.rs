@@ -47,7 +47,8 @@ impl<'a> FieldGrid<'a> {
     pub fn headings(&self) -> impl Iterator<Item = String> {
         (0..self.columns[0].len()).map(|point| {
             let of = self.sought.declared.of.iter().zip(&self.columns);
-            let place: Vec<String> = of.map(|(of, column)| format!("{}={}", of.name, significant(column[point], 6))).collect();
+            let place: Vec<String> =
+                of.map(|(of, column)| format!("{}={}", of.name, significant(column[point], 6))).collect();
             format!("{}[{}]", self.sought.name(), place.join(" "))
         })
     }

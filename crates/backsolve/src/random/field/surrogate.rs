@@ -45,6 +45,8 @@ struct Group<'a> {
     rest: Mat<f64>,
     /// The readings less their mean, a column a realisation.
     residuals: Mat<f64>,
+    /// The share of each realisation that belongs to this law.
+    shares: Vec<f64>,
 }
 
 pub struct Surrogate<'a> {
@@ -66,10 +68,10 @@ pub struct Misfit {
 
 impl<'a> Surrogate<'a> {
     /// `departures` has a column of levels for each draw, in opposite pairs; a single column of zeros gives the tangent.
-    /// `places` says where each cohort's channels lie in the response's.
+    /// `places` says where each cohort's channels lie in the response's, and `shares` how much each realisation counts.
     pub fn new(
         (response, places): (&Response, &[Vec<usize>]),
-        study: &'a Study,
+        (study, shares): (&'a Study, &[f64]),
         start: &Sampler,
         mean: &[f64],
         departures: &Mat<f64>,
@@ -83,7 +85,8 @@ impl<'a> Surrogate<'a> {
         let solved: Vec<[Vec<f64>; 2]> = (0..departures.ncols()).into_par_iter().map(solve).collect::<Option<_>>()?;
         let (count, sloped) = (solved.len() as f64, &solved[..solved.len().min(SLOPED_DRAWS)]);
         let mean_slope = |k: usize, j: usize| sloped.iter().map(|own| own[1][k * unknowns + j]).sum::<f64>();
-        let mut slopes = Mat::from_fn(channels, unknowns, |k, j| mean_slope(k, j) * start.units[j] / sloped.len() as f64);
+        let mut slopes =
+            Mat::from_fn(channels, unknowns, |k, j| mean_slope(k, j) * start.units[j] / sloped.len() as f64);
         let simulated = Mat::from_fn(channels, solved.len(), |k, draw| solved[draw][0][k]);
         let centre: Vec<f64> = simulated.row_iter().map(|row| row.sum() / count).collect();
         let mut random = Mat::from_fn(channels, start.random.len(), |k, l| slopes[(k, start.random[l])]);
@@ -99,16 +102,28 @@ impl<'a> Surrogate<'a> {
             random += correction;
         }
         start.random.iter().enumerate().for_each(|(l, &j)| slopes.col_mut(j).copy_from(random.col(l)));
+        let mut shares = shares.iter().copied();
         let group = |(cohort, places): (&'a Cohort, &Vec<usize>)| {
             let rows = |all: &Mat<f64>| Mat::from_fn(places.len(), all.ncols(), |k, j| all[(places[k], j)]);
             let own = rows(&rest);
             let mut rest = product(own.as_ref(), own.transpose()) / count;
-            for (k, channel) in cohort.channels.iter().enumerate().filter(|own| !matches!(own.1.noise, Noise::Estimated(_))) {
-                let squares = channel.values.iter().enumerate().map(|(member, &y)| channel.error(member, y, &[])[0].powi(2));
+            for (k, channel) in
+                cohort.channels.iter().enumerate().filter(|own| !matches!(own.1.noise, Noise::Estimated(_)))
+            {
+                let squares =
+                    channel.values.iter().enumerate().map(|(member, &y)| channel.error(member, y, &[])[0].powi(2));
                 rest[(k, k)] += squares.sum::<f64>() / cohort.size as f64 + channel.least_error().powi(2);
             }
-            let residuals = Mat::from_fn(places.len(), cohort.size, |k, i| cohort.channels[k].values[i] - centre[places[k]]);
-            Group { cohort, slopes: rows(&slopes), random: rows(&random), rest, residuals }
+            let residuals =
+                Mat::from_fn(places.len(), cohort.size, |k, i| cohort.channels[k].values[i] - centre[places[k]]);
+            Group {
+                cohort,
+                slopes: rows(&slopes),
+                random: rows(&random),
+                rest,
+                residuals,
+                shares: shares.by_ref().take(cohort.size).collect(),
+            }
         };
         Some(Surrogate { groups: study.cohorts.iter().zip(places).map(group).collect(), unknowns, simulated })
     }
@@ -116,8 +131,8 @@ impl<'a> Surrogate<'a> {
     /// The scatter of the realisations, which are numbered through the cohorts, each counted `weight` times.
     pub fn scatter(&self, weight: impl Fn(usize) -> f64) -> Scatter {
         let mut first = 0;
-        let of = |Group { residuals, .. }: &Group| {
-            let weights: Vec<f64> = (first..first + residuals.ncols()).map(&weight).collect();
+        let of = |Group { residuals, shares, .. }: &Group| {
+            let weights: Vec<f64> = (first..).zip(shares).map(|(own, share)| share * weight(own)).collect();
             first += weights.len();
             let weighted = Mat::from_fn(residuals.nrows(), weights.len(), |k, i| residuals[(k, i)] * weights[i]);
             (product(weighted.as_ref(), residuals.transpose()), weights.iter().sum())
@@ -144,12 +159,16 @@ impl<'a> Surrogate<'a> {
             let (root, determinant, slopes) = self.spread(group, covariance, errors)?;
             let white = sandwich(root.as_ref(), squares.as_ref());
             all.value += 0.5 * (count * determinant + white.diagonal().column_vector().sum());
-            let excess = Mat::from_fn(white.nrows(), white.nrows(), |i, k| 0.5 * (count * f64::from(i == k) - white[(i, k)]));
+            let excess =
+                Mat::from_fn(white.nrows(), white.nrows(), |i, k| 0.5 * (count * f64::from(i == k) - white[(i, k)]));
             let by_total = sandwich(root.transpose(), excess.as_ref());
             let half = product(by_total.as_ref(), group.random.as_ref());
             add_product(all.by_covariance.as_mut(), 1.0, group.random.transpose(), half.as_ref());
             for (k, channel) in group.cohort.channels.iter().enumerate() {
-                channel.error_output().into_iter().for_each(|j| all.by_error[j - self.unknowns] += by_total[(k, k)] * slopes[k]);
+                channel
+                    .error_output()
+                    .into_iter()
+                    .for_each(|j| all.by_error[j - self.unknowns] += by_total[(k, k)] * slopes[k]);
             }
         }
         Some(all)
@@ -159,11 +178,23 @@ impl<'a> Surrogate<'a> {
     pub fn linearised(&self, covariance: &Mat<f64>, errors: &[f64]) -> Option<Linearised> {
         let mut all = Linearised::default();
         for group in &self.groups {
-            let (root, size) = (self.spread(group, covariance, errors)?.0, group.cohort.size as f64);
-            let sums: Vec<f64> = group.residuals.row_iter().map(|row| -row.sum() / size.sqrt()).collect();
+            let (root, size) = (self.spread(group, covariance, errors)?.0, group.shares.iter().sum::<f64>());
+            let sums = apply(group.residuals.as_ref(), &group.shares);
+            let sums: Vec<f64> = sums.iter().map(|sum| -sum / size.sqrt().max(1e-100)).collect();
             all.residuals.extend(apply(root.as_ref(), &sums));
             let rows = product(root.as_ref(), group.slopes.as_ref());
             all.jacobian.extend(rows.row_iter().flat_map(|row| row.iter()).map(|entry| entry * size.sqrt()));
+        }
+        Some(all)
+    }
+
+    /// The Gaussian log-density of each realisation's readings, up to a constant.
+    pub fn densities(&self, covariance: &Mat<f64>, errors: &[f64]) -> Option<Vec<f64>> {
+        let mut all = Vec::new();
+        for group in &self.groups {
+            let (root, determinant, _) = self.spread(group, covariance, errors)?;
+            let white = product(root.as_ref(), group.residuals.as_ref());
+            all.extend(white.col_iter().map(|own| -0.5 * (own.squared_norm_l2() + determinant)));
         }
         Some(all)
     }

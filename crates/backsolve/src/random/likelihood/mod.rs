@@ -12,13 +12,14 @@ use super::response::Response;
 use super::sampler::Sampler;
 use super::study::Study;
 use approx::dense::{Cholesky, Mat, apply, dot};
-use estimate::empirical::{normal, sd};
+use estimate::empirical::normal;
 use estimate::lbfgs;
+use estimate::noise::coverage_factor;
 use normals::{Normal, decode, encode, size};
 use rand::Rng;
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
-use subject::{Roles, Subject};
+use subject::{Roles, Subject, groups};
 
 /// The points of all realisations together, and the least and the most of one.
 const POINTS: (usize, [usize; 2]) = (16_000, [24, 128]);
@@ -30,8 +31,9 @@ const FOLDS: usize = 5;
 const MOST_COMPONENTS: usize = 5;
 /// The best of the ways to split a component is chosen on at most this many realisations.
 const MOST_SCREENED: usize = 150;
-/// A component must add this much held-out log-likelihood, and this many standard errors of that gain.
-const WORTHWHILE: [f64; 2] = [1.0, 0.5];
+/// The second component and each further one must add this much held-out log-likelihood, and this many standard errors
+/// of that gain.
+const WORTHWHILE: ([f64; 2], f64) = ([1.0, 2.5], 0.5);
 const RESAMPLES: usize = 100;
 /// The replicates lie this share of the way along their shifts: far enough to move many draws between components.
 const STEP: f64 = 0.25;
@@ -53,7 +55,10 @@ const HEAVY: Ballast = Ballast { count: 4.0, variance: 0.5 };
 struct Population<'a> {
     roles: Roles<'a>,
     study: &'a Study,
+    /// For each unknown function, its first coefficient and the rows that make its coefficients standard normal.
+    smoothness: &'a [(usize, Mat<f64>)],
     subjects: Vec<Subject<'a>>,
+    folds: Vec<usize>,
 }
 
 /// One maximisation.
@@ -75,28 +80,44 @@ impl Population<'_> {
         [&weights[..self.roles.fixed.len()], &encode(law)].concat()
     }
 
-    fn scores(&self, weights: &[f64], members: &[usize], held: bool) -> Option<Vec<(f64, Vec<f64>)>> {
+    fn count(&self, subject: usize) -> f64 {
+        self.subjects[subject].alike.len() as f64
+    }
+
+    /// The log-likelihood of each subject and its gradient, with the number of realisations that it stands for.
+    fn scores(&self, weights: &[f64], members: &[usize], held: bool) -> Option<Vec<(f64, Vec<f64>, f64)>> {
         let law = self.law(weights);
-        members.par_iter().with_min_len(16).map(|&own| self.subjects[own].score(&self.roles, weights, &law, held)).collect()
+        let score = |&own: &usize| {
+            let (value, gradient) = self.subjects[own].score(&self.roles, weights, &law, held)?;
+            Some((value, gradient, self.count(own)))
+        };
+        members.par_iter().with_min_len(16).map(score).collect()
     }
 
     /// The residual of each prior, and its gradient in the weights.
     fn priors(&self, weights: &[f64]) -> Vec<(f64, Vec<f64>)> {
-        let row = |(j, [residual, slope]): (usize, [f64; 2])| {
-            let entry = |k: usize| f64::from(self.roles.fixed.get(k) == Some(&j)) * slope * self.roles.start.units[j];
-            (residual, (0..weights.len()).map(entry).collect())
+        let outputs = self.roles.outputs(weights, &[]);
+        let row = |first: usize, slopes: &[f64]| {
+            let entry = |&j: &usize| slopes.get(j.wrapping_sub(first)).unwrap_or(&0.0) * self.roles.start.units[j];
+            self.roles.fixed.iter().map(entry).chain(std::iter::repeat(0.0)).take(weights.len()).collect()
         };
-        self.study.priors(&self.roles.outputs(weights, &[])).into_iter().map(row).collect()
+        let mut all: Vec<_> =
+            self.study.priors(&outputs).into_iter().map(|(j, own)| (own[0], row(j, &own[1..]))).collect();
+        for (first, rows) in self.smoothness {
+            let rows = rows.row_iter().map(|own| own.iter().copied().collect::<Vec<f64>>());
+            all.extend(rows.map(|slopes| (dot(&slopes, &outputs[*first..]), row(*first, &slopes))));
+        }
+        all
     }
 
     /// The logarithm of the prior of the law, whose gradient is added to `gradient`.
     fn law_prior(&self, law: &[Normal], pooled: &Normal, ballast: Ballast, gradient: &mut [f64]) -> f64 {
         let dimension = pooled.mean.len();
-        let (mut sum, mut pull) = (0.0, vec![0.0; dimension]);
+        let mut sum = 0.0;
         for (own, gradient) in law.iter().zip(gradient[self.roles.fixed.len()..].chunks_exact_mut(size(dimension))) {
             if law.len() == 1 {
                 // This keeps a spread off zero, and undoes the likelihood's bias of one realisation (Chung et al., 2013).
-                own.add_gradient(&vec![0.0; dimension], -1.0, &mut pull, gradient);
+                own.add_gradient(-1.0, |_, _| 0.0, gradient);
                 return own.log_volume();
             }
             sum += ballast.count * (own.share.ln() - own.log_volume());
@@ -105,7 +126,7 @@ impl Population<'_> {
             for l in 0..dimension {
                 let mut z: Vec<f64> = pooled.factor.iter().map(|row| reach * row.get(l).unwrap_or(&0.0)).collect();
                 own.whiten(&mut z);
-                own.add_gradient(&z, weight, &mut pull, gradient);
+                own.add_gradient(weight, |k, l| weight * z[k] * z.get(l).unwrap_or(&0.0), gradient);
                 sum -= 0.5 * weight * dot(&z, &z);
             }
         }
@@ -115,8 +136,8 @@ impl Population<'_> {
     /// The scores and the priors' gradients as columns, and the factor of the information that they show.
     fn information(&self, weights: &[f64], task: Task) -> Option<(Mat<f64>, Cholesky)> {
         let mut rows = self.scores(weights, task.members, task.held)?;
-        rows.extend(self.priors(weights));
-        let scores = Mat::from_fn(weights.len(), rows.len(), |i, k| rows[k].1[i]);
+        rows.extend(self.priors(weights).into_iter().map(|(residual, row)| (residual, row, 1.0)));
+        let scores = Mat::from_fn(weights.len(), rows.len(), |i, k| rows[k].1[i] * rows[k].2.sqrt());
         let mut information = &scores * scores.transpose();
         for k in 0..weights.len() {
             information[(k, k)] += 1e-10 * information[(k, k)] + if k < self.roles.fixed.len() { 0.01 } else { 0.5 };
@@ -139,11 +160,11 @@ impl Population<'_> {
             let mut gradient: Vec<f64> = moves.iter().map(|by| -stiffness * by).collect();
             let mut sum = self.law_prior(&self.law(&weights), &pooled, task.ballast, &mut gradient)
                 - 0.5 * stiffness * dot(&moves, &moves);
-            let priors = self.priors(&weights).into_iter().filter(|_| !task.held);
-            let priors = priors.map(|(own, row)| (-0.5 * own * own, row.iter().map(|slope| -own * slope).collect()));
-            for (value, score) in self.scores(&weights, task.members, task.held)?.into_iter().chain(priors) {
-                sum += value;
-                gradient.iter_mut().zip(score).for_each(|(entry, own)| *entry += own);
+            let priors = if task.held { Vec::new() } else { self.priors(&weights) };
+            let priors = priors.into_iter().map(|(residual, row)| (0.5 * residual, row, -residual));
+            for (value, score, times) in self.scores(&weights, task.members, task.held)?.into_iter().chain(priors) {
+                sum += times * value;
+                gradient.iter_mut().zip(score).for_each(|(entry, own)| *entry += times * own);
             }
             slopes.iter_mut().zip(apply(root.as_ref(), &gradient)).for_each(|(slope, own)| *slope = -own);
             first.get_or_insert(sum);
@@ -180,7 +201,8 @@ impl Population<'_> {
     /// The best law that has one more component.
     fn grown(&self, weights: &[f64], task: Task) -> Option<Vec<f64>> {
         let (law, mut trials) = (self.law(weights), Vec::new());
-        let screening = Task { members: &task.members[..task.members.len().min(MOST_SCREENED)], evaluations: 8, ..task };
+        let screening =
+            Task { members: &task.members[..task.members.len().min(MOST_SCREENED)], evaluations: 8, ..task };
         for (index, own) in law.iter().enumerate() {
             for pair in own.splits() {
                 let mut trial = self.with_law(weights, &[&law[..index], &pair, &law[index + 1..]].concat());
@@ -193,12 +215,13 @@ impl Population<'_> {
 
     /// The log-likelihood of each realisation under the law that is fitted to the other folds.
     fn held_out(&self, weights: &[f64], task: Task) -> Option<Vec<f64>> {
-        let (mut values, length) = (Vec::new(), task.members.len().div_ceil(FOLDS));
-        for (fold, unseen) in task.members.chunks(length).enumerate() {
-            let seen = [&task.members[..fold * length], &task.members[fold * length + unseen.len()..]].concat();
+        let mut values = vec![0.0; self.subjects.len()];
+        for fold in 0..FOLDS {
+            let (unseen, seen): (Vec<usize>, Vec<usize>) =
+                task.members.iter().partition(|&&own| self.folds[own] == fold);
             let mut own = weights.to_vec();
             self.maximise(&mut own, Task { members: &seen, ..task })?;
-            values.extend(self.scores(&own, unseen, true)?.into_iter().map(|own| own.0));
+            unseen.iter().zip(self.scores(&own, &unseen, true)?).for_each(|(&subject, own)| values[subject] = own.0);
         }
         Some(values)
     }
@@ -206,17 +229,18 @@ impl Population<'_> {
     /// Adds components while held-out realisations gain. Returns their gain over one normal law.
     fn choose(&mut self, weights: &mut Vec<f64>, everyone: Task) -> Option<f64> {
         self.subjects.par_iter_mut().for_each(|own| own.hold(&self.roles, weights));
-        let (task, count) = (Task { held: true, evaluations: 60, ..everyone }, everyone.members.len() as f64);
+        let (task, count) = (Task { held: true, evaluations: 60, ..everyone }, self.study.realisations() as f64);
         let (mut best, mut total) = (self.held_out(weights, task)?, 0.0);
-        for _ in 1..MOST_COMPONENTS {
+        for components in 1..MOST_COMPONENTS {
             let Some((grown, own)) =
                 self.grown(weights, task).and_then(|grown| self.held_out(&grown, task).map(|own| (grown, own)))
             else {
                 break;
             };
-            let gains: Vec<f64> = own.iter().zip(&best).map(|(own, best)| own - best).collect();
-            let gain: f64 = gains.iter().sum();
-            if gain < WORTHWHILE[0].max(WORTHWHILE[1] * sd(&gains) * count.sqrt()) {
+            let moment =
+                |power: i32| (0..own.len()).map(|k| self.count(k) * (own[k] - best[k]).powi(power)).sum::<f64>();
+            let (gain, least) = (moment(1), WORTHWHILE.0[usize::from(components > 1)]);
+            if gain < least.max(WORTHWHILE.1 * (moment(2) - gain * gain / count).sqrt()) {
                 break;
             }
             (*weights, best, total) = (grown, own, total + gain);
@@ -229,33 +253,48 @@ impl Population<'_> {
         let component = |own: &Normal| Component {
             share: own.share,
             mean: random.iter().zip(&own.mean).map(|(&j, level)| origins[j] + units[j] * level).collect(),
-            factor: random.iter().zip(&own.factor).map(|(&j, row)| row.iter().map(|by| units[j] * by).collect()).collect(),
+            factor: random
+                .iter()
+                .zip(&own.factor)
+                .map(|(&j, row)| row.iter().map(|by| units[j] * by).collect())
+                .collect(),
         };
         let components = self.law(weights).iter().map(component).collect();
         Law::Mixture(Mixture { fixed: self.roles.outputs(weights, &[]), random: random.clone(), components })
     }
 }
 
-/// How many points each realisation's integral takes.
-pub fn points(study: &Study, dimension: usize) -> usize {
-    (POINTS.0 / study.realisations()).min(32 * dimension).clamp(POINTS.1[0], POINTS.1[1])
+/// How many points the integral of each of so many subjects takes.
+pub fn points(subjects: usize, dimension: usize) -> usize {
+    (POINTS.0 / subjects).min(32 * (dimension + 1)).clamp(POINTS.1[0], POINTS.1[1])
 }
 
-pub fn train(responses: &[Response], study: &Study, start: &Sampler, bootstrap: bool, random: &mut impl Rng) -> Option<Trained> {
-    let fixed: Vec<usize> = (0..start.units.len()).filter(|&j| start.units[j] > 0.0 && !start.random.contains(&j)).collect();
-    let (dimension, mut subjects) = (start.random.len(), Vec::new());
+pub fn train(
+    responses: &[Response],
+    study: &Study,
+    (start, smoothness): (&Sampler, &[(usize, Mat<f64>)]),
+    bootstrap: bool,
+    random: &mut impl Rng,
+) -> Option<Trained> {
+    let fixed: Vec<usize> =
+        (0..start.units.len()).filter(|&j| start.units[j] > 0.0 && !start.random.contains(&j)).collect();
+    let mut all = Vec::new();
     for response in responses {
-        // Each subject has points of its own, so that the errors of the integrals average out.
-        let subject = |member| Subject::new(response, member, &even_noise(points(study, dimension), dimension, random));
-        subjects.extend((0..response.cohort.size).map(subject));
+        all.extend(groups(response.cohort, FOLDS, random).into_iter().map(|own| (response, own)));
     }
+    let (dimension, count) = (start.random.len(), points(all.len(), start.random.len()));
+    // Each subject has points of its own, so that the errors of the integrals average out.
+    let subject =
+        |(response, (fold, alike))| (fold, Subject::new(response, alike, &even_noise(count, dimension, random)));
+    let (folds, subjects): (Vec<usize>, Vec<Subject>) = all.into_iter().map(subject).unzip();
     let mut members: Vec<usize> = (0..subjects.len()).collect();
     members.shuffle(random);
     let everyone = Task { members: &members, held: false, ballast: LIGHT, evaluations: 30 };
     let factor = (0..dimension).map(|k| (0..=k).map(|l| 0.5 * f64::from(l == k)).collect()).collect();
-    let mut weights = [vec![0.0; fixed.len()], encode(&[Normal { share: 1.0, mean: vec![0.0; dimension], factor }])].concat();
+    let mut weights =
+        [vec![0.0; fixed.len()], encode(&[Normal { share: 1.0, mean: vec![0.0; dimension], factor }])].concat();
     let roles = Roles { start, unknowns: fixed.len() - study.noisy.len(), fixed };
-    let mut population = Population { roles, study, subjects };
+    let mut population = Population { roles, study, smoothness, subjects, folds };
     population.settle(&mut weights, everyone, false)?;
     let mut settled = population.settle(&mut weights, everyone, true)?;
     let gain = population.choose(&mut weights, everyone)?;
@@ -263,21 +302,28 @@ pub fn train(responses: &[Response], study: &Study, start: &Sampler, bootstrap: 
     if components > 1 {
         settled = population.settle(&mut weights, everyone, true)?;
         anchor.clone_from(&weights);
-    } else if bootstrap && members.len() >= 3 * (weights.len() + size(dimension)) {
+    } else if bootstrap && study.realisations() >= 5 * size(dimension) + 5 {
         // Data that do not reject one normal law do not prove it, so the error bars come from a law that may bend.
         anchor = population.grown(&weights, Task { held: true, ballast: HEAVY, ..everyone }).unwrap_or(anchor);
     }
     // Each resample moves the weights by the inverse information times a randomly weighted sum of the scores.
     let (scores, information) = population.information(&anchor, everyone)?;
+    // Few realisations leave the spread itself uncertain, which Student's factor allows for.
+    let reach = STEP * coverage_factor(study.realisations() as f64 - 1.0) / 1.96;
     let replicate = |_| {
-        let mix: Vec<f64> = (0..scores.ncols()).map(|_| STEP * normal(random)).collect();
+        let mix: Vec<f64> = (0..scores.ncols()).map(|_| reach * normal(random)).collect();
         let shift = information.solve(&apply(scores.as_ref(), &mix));
         population.mixture(&anchor.iter().zip(shift).map(|(own, by)| own + by).collect::<Vec<_>>())
     };
     let replicates = (0..if bootstrap { RESAMPLES } else { 0 }).map(replicate).collect();
-    let subjects = &population.subjects;
-    let misfit = subjects.iter().map(|own| own.squares).sum::<f64>()
-        / subjects.iter().map(|own| own.own_fit.len()).sum::<usize>() as f64;
+    let (mut own_fits, mut first, mut squares) = (vec![Vec::new(); study.realisations()], 0, 0.0);
+    for cohort in population.subjects.chunk_by(|a, b| std::ptr::eq(a.response, b.response)) {
+        for (own, member) in cohort.iter().flat_map(|own| own.alike.iter().map(move |member| (own, member))) {
+            (own_fits[first + member], squares) = (own.own_fit.clone(), squares + own.squares);
+        }
+        first += cohort[0].response.cohort.size;
+    }
+    let misfit = squares / own_fits.iter().map(Vec::len).sum::<usize>() as f64;
     let shape = match components {
         1 => "one normal law; a mixture did not describe held-out realisations better".into(),
         _ => format!("a mixture of {components} normal laws, which beats one by {gain:.1} in held-out log-likelihood"),
@@ -293,6 +339,6 @@ pub fn train(responses: &[Response], study: &Study, start: &Sampler, bootstrap: 
         step: STEP,
         fits: misfit < MISFIT,
         account,
-        own_fits: subjects.iter().map(|own| own.own_fit.clone()).collect(),
+        own_fits,
     })
 }

@@ -26,7 +26,11 @@ pub fn decode(weights: &[f64], dimension: usize) -> Vec<Normal> {
             let entries = &own[size(k) - k + dimension..];
             (0..=k).map(|l| if l == k { entries[l].exp() } else { entries[l] }).collect()
         };
-        Normal { share: own[0].exp() / total, mean: own[1..=dimension].to_vec(), factor: (0..dimension).map(row).collect() }
+        Normal {
+            share: own[0].exp() / total,
+            mean: own[1..=dimension].to_vec(),
+            factor: (0..dimension).map(row).collect(),
+        }
     };
     parts().map(component).collect()
 }
@@ -59,7 +63,8 @@ impl Normal {
     pub fn pooled(components: &[Normal]) -> Normal {
         let average = |of: &dyn Fn(&Normal) -> f64| components.iter().map(|own| own.share * of(own)).sum::<f64>();
         let mean: Vec<f64> = (0..components[0].mean.len()).map(|k| average(&|own| own.mean[k])).collect();
-        let covariance = |k, l| average(&|own| own.covariance(k, l) + (own.mean[k] - mean[k]) * (own.mean[l] - mean[l]));
+        let covariance =
+            |k, l| average(&|own| own.covariance(k, l) + (own.mean[k] - mean[k]) * (own.mean[l] - mean[l]));
         Normal::with(1.0, mean.clone(), covariance)
     }
 
@@ -83,16 +88,29 @@ impl Normal {
         }
     }
 
-    /// Adds to a component's `gradient` that of `weight` times its log-density where the noise is `z`, and leaves in
-    /// `pull` the part that is in its mean.
-    pub fn add_gradient(&self, z: &[f64], weight: f64, pull: &mut [f64], gradient: &mut [f64]) {
-        let dimension = z.len();
-        for k in (0..dimension).rev() {
-            let later: f64 = (k + 1..dimension).map(|l| self.factor[l][k] * pull[l]).sum();
-            pull[k] = (weight * z[k] - later) / self.factor[k][k];
-            let entries = &mut gradient[size(k) - k + dimension..];
-            (0..k).for_each(|l| entries[l] += pull[k] * z[l]);
-            entries[k] += pull[k] * z[k] * self.factor[k][k] - weight;
+    /// The same for many departures, given as a column of `count` for each unknown.
+    pub fn whiten_columns(&self, columns: &mut [f64], count: usize) {
+        for (k, row) in self.factor.iter().enumerate() {
+            let (earlier, own) = columns.split_at_mut(k * count);
+            for (column, entry) in earlier.chunks_exact(count).zip(row) {
+                own.iter_mut().zip(column).for_each(|(own, z)| *own -= entry * z);
+            }
+            let rate = row[k].recip();
+            own[..count].iter_mut().for_each(|own| *own *= rate);
+        }
+    }
+
+    /// Adds to a component's `gradient` that of a weighted sum of its log-densities. The weights sum to `mass`, and
+    /// `moment(k, l)` is the weighted sum of z_k z_l, with z the noise and then 1.
+    pub fn add_gradient(&self, mass: f64, moment: impl Fn(usize, usize) -> f64, gradient: &mut [f64]) {
+        let (dimension, mut pull) = (self.mean.len(), self.mean.clone());
+        for l in 0..=dimension {
+            for k in (if l < dimension { l } else { 0 }..dimension).rev() {
+                let later: f64 = (k + 1..dimension).map(|i| self.factor[i][k] * pull[i]).sum();
+                pull[k] = (moment(k, l) - later) / self.factor[k][k];
+                let place = if l < dimension { size(k) - k + dimension + l } else { 1 + k };
+                gradient[place] += if l == k { pull[k] * self.factor[k][k] - mass } else { pull[k] };
+            }
         }
     }
 
@@ -114,7 +132,9 @@ impl Normal {
             splits.push([(low, -0.8), (1.0 - low, 0.8)].map(|(share, side)| {
                 let reach = side * ((1.0 - share) / share).sqrt();
                 let mean = self.mean.iter().zip(direction).map(|(mean, by)| mean + reach * by).collect();
-                Normal::with(share * self.share, mean, |k, l| self.covariance(k, l) - 0.64 * direction[k] * direction[l])
+                Normal::with(share * self.share, mean, |k, l| {
+                    self.covariance(k, l) - 0.64 * direction[k] * direction[l]
+                })
             }));
         }
         let nested = [(0.8, 0.5), (0.2, 3.0)]

@@ -6,9 +6,12 @@
 use super::normals::{Normal, size};
 use crate::random::response::Response;
 use crate::random::sampler::Sampler;
-use crate::random::study::Noise;
+use crate::random::study::{Cohort, Noise};
 use approx::dense::{Cholesky, Mat, dot};
 use estimate::noise::censored_residual;
+use rand::Rng;
+use rand::seq::SliceRandom;
+use std::collections::BTreeMap;
 
 /// The points spread this much wider than the Laplace approximation, to cover skewed tails.
 const WIDENING: f64 = 1.25;
@@ -16,6 +19,7 @@ const WIDENING: f64 = 1.25;
 const ABSENT_ERROR: f64 = 2e-3;
 /// A cohort of this many shares its grid well enough to seek the modes on it.
 const SHARED_GRID: usize = 8;
+const LEAST_GROUPED: usize = 400;
 
 /// Which of the start's outputs are which.
 pub struct Roles<'a> {
@@ -45,6 +49,8 @@ struct Tangent {
 
 pub struct Subject<'a> {
     pub response: &'a Response<'a>,
+    /// The realisations that it stands for, whose readings are all but the same, and the one whose readings it takes.
+    pub alike: Vec<usize>,
     member: usize,
     /// The standard normal offsets of its points, one after another.
     offsets: Vec<f64>,
@@ -64,12 +70,47 @@ pub struct Subject<'a> {
     held: Vec<f64>,
 }
 
+/// The realisations of a cohort in groups that one subject can stand for, each with its fold. Only many single readings
+/// are grouped: those within a quarter of an error of each other.
+pub fn groups(cohort: &Cohort, folds: usize, random: &mut impl Rng) -> Vec<(usize, Vec<usize>)> {
+    let (mut members, mut groups): (Vec<usize>, _) = ((0..cohort.size).collect(), BTreeMap::<_, Vec<usize>>::new());
+    members.shuffle(random);
+    let (own, first) = (&cohort.channels[0], random.random_range(0..folds));
+    let pools = cohort.size > LEAST_GROUPED && cohort.channels.len() == 1;
+    for (rank, member) in members.into_iter().enumerate() {
+        let place = match own.noise {
+            Noise::Stated(_) | Noise::Growing { .. } if pools => {
+                let size = (10.0 * own.error(member, own.values[member], &[])[0].ln()).round();
+                [size, (4.0 * own.values[member] / (0.1 * size).exp()).round(), own.sides[member].into()]
+            }
+            _ => [rank as f64; 3],
+        };
+        groups.entry(((first + rank) % folds, place.map(|own| own as i64))).or_default().push(member);
+    }
+    groups.into_iter().map(|((fold, _), alike)| (fold, alike)).collect()
+}
+
 impl<'a> Subject<'a> {
-    pub fn new(response: &'a Response<'a>, member: usize, noise: &[Vec<f64>]) -> Self {
+    pub fn new(response: &'a Response<'a>, alike: Vec<usize>, noise: &[Vec<f64>]) -> Self {
         let offsets = (0..noise[0].len()).flat_map(|point| noise.iter().map(move |column| column[point])).collect();
         let [own_fit, base, points, volumes, values, slopes, held] = Default::default();
         let (mode, drifts) = (vec![0.0; noise.len()], Vec::new());
-        Subject { response, member, offsets, mode, own_fit, squares: 0.0, base, drifts, points, volumes, values, slopes, held }
+        Subject {
+            response,
+            member: alike[0],
+            alike,
+            offsets,
+            mode,
+            own_fit,
+            squares: 0.0,
+            base,
+            drifts,
+            points,
+            volumes,
+            values,
+            slopes,
+            held,
+        }
     }
 
     /// The error of a reading, with its slopes as in `Channel::error`.
@@ -159,7 +200,8 @@ impl<'a> Subject<'a> {
         let drift = |l: usize| in_levels(&factor.solve(&pull(&jacobian, jacobian.col_as_slice(dimension + l))));
         (self.drifts, self.base) = ((0..roles.unknowns).map(drift).collect(), weights[..roles.unknowns].to_vec());
         (self.mode, self.squares) = (law.levels(&z), sum - dot(&z, &z));
-        let axes: Vec<Vec<f64>> = (0..dimension).map(|l| in_levels(&root.row(l).iter().copied().collect::<Vec<_>>())).collect();
+        let axes: Vec<Vec<f64>> =
+            (0..dimension).map(|l| in_levels(&root.row(l).iter().copied().collect::<Vec<_>>())).collect();
         let volume = law.log_volume() - 0.5 * factor.log_determinant();
         (self.points, self.volumes) = Default::default();
         for offset in self.offsets.chunks_exact(dimension) {
@@ -185,7 +227,8 @@ impl<'a> Subject<'a> {
             let slopes = (roles.unknowns > 0).then(|| Self::in_levels(roles, &batch.slopes, batch.values.len()));
             (self.slopes, self.values) = (along_drifts(&slopes.unwrap_or_default()), batch.values);
         } else {
-            let moved = |levels: &[f64], row: &[f64]| (0..dimension).map(|k| row[k] * (levels[k] - self.mode[k])).sum::<f64>();
+            let moved =
+                |levels: &[f64], row: &[f64]| (0..dimension).map(|k| row[k] * (levels[k] - self.mode[k])).sum::<f64>();
             let rows = || tangent.values.iter().zip(tangent.slopes.chunks_exact(width));
             let values = points.flat_map(|levels| rows().map(move |(value, row)| value + moved(levels, row)));
             (self.slopes, self.values) = (along_drifts(&tangent.slopes).repeat(count), values.collect());
@@ -194,7 +237,8 @@ impl<'a> Subject<'a> {
 
     /// The log-likelihood of the readings at each point, and for each a row of its slopes in the fixed levels.
     fn of_readings(&self, roles: &Roles, weights: &[f64]) -> (Vec<f64>, Vec<f64>) {
-        let (channels, outputs, fixed) = (&self.response.cohort.channels, roles.outputs(weights, &[]), roles.fixed.len());
+        let (channels, outputs, fixed) =
+            (&self.response.cohort.channels, roles.outputs(weights, &[]), roles.fixed.len());
         let moves: Vec<f64> = weights.iter().zip(&self.base).map(|(own, base)| own - base).collect();
         let (mut sums, mut gradients) = (self.volumes.clone(), vec![0.0; self.volumes.len() * fixed]);
         for (k, channel) in channels.iter().enumerate() {
@@ -235,32 +279,40 @@ impl<'a> Subject<'a> {
         let (dimension, fixed, count) = (self.mode.len(), roles.fixed.len(), self.volumes.len());
         let fresh = (!held).then(|| self.of_readings(roles, weights));
         let readings = fresh.as_ref().map_or(&self.held, |own| &own.0);
-        let shift = |k: usize| (0..roles.unknowns).map(|l| self.drifts[l][k] * (weights[l] - self.base[l])).sum::<f64>();
-        let (mut noises, mut terms) = (self.points.repeat(law.len()), Vec::with_capacity(count * law.len()));
-        for (own, noises) in law.iter().zip(noises.chunks_exact_mut(count * dimension)) {
-            let centre: Vec<f64> = (0..dimension).map(|k| own.mean[k] - shift(k)).collect();
-            let height = own.share.ln() - own.log_volume();
-            for (z, reading) in noises.chunks_exact_mut(dimension).zip(readings) {
-                z.iter_mut().zip(&centre).for_each(|(z, centre)| *z -= centre);
-                own.whiten(z);
-                terms.push(reading + height - 0.5 * dot(z, z));
+        let shift =
+            |k: usize| (0..roles.unknowns).map(|l| self.drifts[l][k] * (weights[l] - self.base[l])).sum::<f64>();
+        let (mut noises, mut terms) = (Vec::with_capacity(law.len() * count * dimension), readings.repeat(law.len()));
+        for (own, terms) in law.iter().zip(terms.chunks_exact_mut(count)) {
+            let (first, height) = (noises.len(), own.share.ln() - own.log_volume());
+            for k in 0..dimension {
+                let centre = own.mean[k] - shift(k);
+                noises.extend(self.points.chunks_exact(dimension).map(|levels| levels[k] - centre));
+            }
+            own.whiten_columns(&mut noises[first..], count);
+            for column in noises[first..].chunks_exact(count) {
+                terms.iter_mut().zip(column).for_each(|(term, z)| *term += height / dimension as f64 - 0.5 * z * z);
             }
         }
         let top = terms.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         // Terms this far below the largest add nothing.
-        terms.iter_mut().for_each(|term| *term = if *term - top < -18.0 { 0.0 } else { (*term - top).exp() });
-        let (total, mut score, mut pull) = (terms.iter().sum::<f64>(), vec![0.0; weights.len()], vec![0.0; dimension]);
+        terms.iter_mut().for_each(|term| *term = if *term - top < -14.0 { 0.0 } else { (*term - top).exp() });
+        let (total, mut score) = (terms.iter().sum::<f64>(), vec![0.0; weights.len()]);
         let (of_fixed, of_law) = score.split_at_mut(fixed);
+        let mut weighted = vec![0.0; count * dimension];
         for (index, (own, gradient)) in law.iter().zip(of_law.chunks_exact_mut(size(dimension))).enumerate() {
-            gradient[0] = -own.share;
-            for point in (0..count).filter(|point| terms[index * count + point] > 0.0) {
-                let share = terms[index * count + point] / total;
-                own.add_gradient(&noises[(index * count + point) * dimension..][..dimension], share, &mut pull, gradient);
-                gradient[0] += share;
-                gradient[1..].iter_mut().zip(&pull).for_each(|(entry, own)| *entry += own);
-                if let Some((_, slopes)) = &fresh {
-                    of_fixed.iter_mut().zip(&slopes[point * fixed..]).for_each(|(entry, own)| *entry += share * own);
-                }
+            let (terms, noises) = (&terms[index * count..][..count], &noises[index * count * dimension..]);
+            for (weighted, column) in weighted.chunks_exact_mut(count).zip(noises.chunks_exact(count)) {
+                weighted.iter_mut().zip(column.iter().zip(terms)).for_each(|(own, (z, term))| *own = z * term);
+            }
+            let moment = |k: usize, l: usize| {
+                let other = if l < dimension { &weighted[l * count..][..count] } else { terms };
+                faer::RowRef::from_slice(&noises[k * count..][..count]) * faer::ColRef::from_slice(other) / total
+            };
+            let mass = terms.iter().sum::<f64>() / total;
+            gradient[0] = mass - own.share;
+            own.add_gradient(mass, moment, gradient);
+            for (slopes, term) in fresh.iter().flat_map(|own| own.1.chunks_exact(fixed.max(1)).zip(terms)) {
+                of_fixed.iter_mut().zip(slopes).for_each(|(entry, own)| *entry += term / total * own);
             }
             for (entry, drift) in of_fixed.iter_mut().zip(&self.drifts).filter(|_| !held) {
                 *entry -= dot(drift, &gradient[1..]);

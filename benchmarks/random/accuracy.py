@@ -25,7 +25,7 @@ def solve(program: str, folder: Path, case: Case, settings: list[str]) -> tuple[
     (folder / "problem.toml").write_text(case.text)
     command = [program, "solve", str(folder / "problem.toml"), "--json", "--threads", "1", "-o", str(folder / "result")]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(command + [f"--set={own}" for own in settings], stdout=subprocess.PIPE, check=True, stderr=subprocess.PIPE)
+    done = subprocess.run(command + [f"--set={own}" for own in settings], capture_output=True, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return json.loads(done.stdout), after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 

@@ -23,6 +23,8 @@ const PLOTTED_DRAWS: usize = 600;
 const MOST_PLOTTED_UNKNOWNS: usize = 6;
 /// Each draw is solved to this tolerance, far below the spread between draws.
 pub const TOLERANCE: f64 = 1e-5;
+/// The draws of a function cost more, and their spread is known less well.
+pub const FIELD_TOLERANCE: f64 = 1e-4;
 
 /// The columns of rows of equal length.
 pub fn columns(rows: &[Vec<f64>]) -> Vec<Vec<f64>> {
@@ -58,7 +60,7 @@ impl Problem {
     ) -> Result<(Vec<Predicted>, Option<String>), Error> {
         let forward = Forward::new(self, queries)?;
         // The draws of a function are alike in their detail, so one's mesh serves for all.
-        let mut shared = forward.resolutions(TOLERANCE);
+        let mut shared = forward.resolutions(FIELD_TOLERANCE);
         let is_shared = !self.scope.sought.is_empty() && forward.evaluate(&mut shared, true, &draws[0], false).is_ok();
         let solve = |x: &&Vec<f64>| {
             let on_shared = is_shared.then(|| forward.evaluate(&mut shared.clone(), false, x, false).ok()).flatten();

@@ -22,7 +22,7 @@ mod vectors;
 pub(crate) use columns::{Labels, Sheet};
 pub use data::Role;
 pub(crate) use data::{Series, Sigma};
-pub(crate) use link::{Curve, Link};
+pub(crate) use link::{Curve, Link, linked};
 pub(crate) use model::Model;
 pub(crate) use points::{BATCH, Points};
 pub(crate) use scope::{Parameter, Scope};

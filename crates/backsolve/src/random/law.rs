@@ -3,7 +3,7 @@
 
 use super::sampler::Sampler;
 use crate::problem::Problem;
-use approx::dense::{Cholesky, Mat, dot};
+use approx::dense::{Cholesky, Mat};
 use estimate::empirical::{normal, normal_score, order};
 use rand::Rng;
 use serde::{Deserialize, Serialize};
@@ -84,14 +84,19 @@ impl Mixture {
         let (mut outputs, mut total) = (self.fixed.repeat(noise[0].len()), 0.0);
         let edge = |own: &Component| {
             total += own.share;
-            normal_score(total.clamp(0.0, 1.0))
+            if total < 1.0 { normal_score(total) } else { f64::INFINITY }
         };
         let edges: Vec<f64> = self.components[..self.components.len() - 1].iter().map(edge).collect();
-        for (point, own) in outputs.chunks_exact_mut(self.fixed.len()).enumerate() {
-            let Component { mean, factor, .. } =
-                &self.components[edges.partition_point(|&edge| edge < noise[0][point])];
-            let z: Vec<f64> = noise[1..].iter().map(|column| column[point]).collect();
-            self.random.iter().enumerate().for_each(|(k, &j)| own[j] = mean[k] + dot(&factor[k], &z));
+        let size = self.random.len();
+        for (index, Component { mean, factor, .. }) in self.components.iter().enumerate() {
+            let is_own = |&point: &usize| edges.partition_point(|&edge| edge < noise[0][point]) == index;
+            let points: Vec<usize> = (0..noise[0].len()).filter(is_own).collect();
+            let moves = Mat::from_fn(size, size, |k, l| factor[k].get(l).copied().unwrap_or(0.0))
+                * Mat::from_fn(size, points.len(), |l, k| noise[l + 1][points[k]]);
+            for (point, moves) in points.iter().zip(moves.col_iter()) {
+                let own = &mut outputs[point * self.fixed.len()..];
+                self.random.iter().enumerate().for_each(|(k, &j)| own[j] = mean[k] + moves[k]);
+            }
         }
         outputs
     }

@@ -20,7 +20,7 @@ pub use figures::{Distribution, Figure};
 
 use crate::Progress;
 use crate::calibrate::first_functions;
-use crate::draws::columns;
+use crate::draws::{FIELD_TOLERANCE, columns};
 use crate::error::Error;
 use crate::problem::{Link, Problem, Representation, Uncertainty};
 use crate::solution::Solution;
@@ -198,7 +198,7 @@ impl Problem {
         let (mut responses, mut refined) = (problem.responses(&study)?, None);
         if route == Route::Field {
             let draw = functions.trained.law.outputs(&functions.trained.law.even_noise(2, random));
-            responses.iter_mut().for_each(|own| _ = own.settle(&draw, field::TOLERANCE));
+            responses.iter_mut().for_each(|own| _ = own.settle(&draw, FIELD_TOLERANCE));
         } else {
             progress("training the sampler");
             start.origins = functions.trained.law.middle();

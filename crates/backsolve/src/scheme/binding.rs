@@ -3,7 +3,7 @@
 use super::network::Weighted;
 use super::{Entry, Scheme};
 use crate::error::Error;
-use crate::problem::{Declared, Form, Link, Problem, Representation, Scope};
+use crate::problem::{Declared, Form, Link, Problem, Representation, Scope, linked};
 use ::scheme::Binding;
 use formula::{Call, Graph, Id};
 use rand::SeedableRng;
@@ -116,7 +116,7 @@ impl Binding for Bound {
                     orders: vec![0; arguments.len()],
                     arguments: arguments.to_vec(),
                 });
-                link.apply(&mut self.scope.graph, sum)
+                linked(*link, &mut self.scope.graph, sum)
             }
             Part::Numbers => Id::ZERO,
         }

@@ -58,29 +58,30 @@ impl<'a> Loss<'a> {
 /// Maps a free variable of order 1 onto an unknown's range.
 #[derive(Clone, Copy)]
 pub struct Chart {
+    range: [f64; 2],
     link: Link,
     unit: f64,
 }
 
 impl Chart {
     pub fn new(range: [f64; 2], typical: f64) -> Chart {
-        Chart { link: Link(range), unit: if Link(range).is_bounded() || typical == 0.0 { 1.0 } else { typical.abs() } }
+        Chart { range, link: Link::onto(range), unit: if Link::onto(range).is_bounded() || typical == 0.0 { 1.0 } else { typical.abs() } }
     }
 
     pub fn free(self, value: f64, margin: f64) -> f64 {
-        self.link.free(value, margin) / self.unit
+        self.link.sum_inside(value, margin) / self.unit
     }
 
     /// The value and its slope.
     pub fn value(self, free: f64) -> [f64; 2] {
-        let [value, slope, _] = self.link.value(free * self.unit);
+        let [value, slope, _] = self.link.at(free * self.unit);
         [value, slope * self.unit]
     }
 }
 
 fn descend(loss: &Loss, charts: &[Chart], start: &[f64]) -> Result<(Vec<f64>, usize), Error> {
     let margin = |(chart, &x): (&Chart, &f64)| {
-        chart.free(x, if chart.link.0.contains(&x) { 1e-2 * x.abs().max(1.0) } else { 0.0 })
+        chart.free(x, if chart.range.contains(&x) { 1e-2 * x.abs().max(1.0) } else { 0.0 })
     };
     let place = |free: &[f64]| charts.iter().zip(free).map(|(chart, &free)| chart.value(free)[0]).collect::<Vec<_>>();
     let mut free: Vec<f64> = charts.iter().zip(start).map(margin).collect();

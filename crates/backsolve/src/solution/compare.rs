@@ -91,7 +91,7 @@ pub fn compare(results: &[(&str, &Solution)]) -> Result<Comparison, Error> {
             unknowns: summary.unknowns,
             derived: summary.derived,
             tables: summary.tables,
-            statistics: solution.fitted.sampler.is_none().then_some(summary.statistics),
+            statistics: solution.fitted.recovered.is_none().then_some(summary.statistics),
             delta_aic: None,
             delta_bic: None,
             weight: None,

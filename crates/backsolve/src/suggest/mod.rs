@@ -129,7 +129,7 @@ impl Solution {
         if !request.costs.is_empty() {
             return Err(Error::input("costs are for the tables of `fit`", "leave them out"));
         }
-        if self.fitted.sampler.is_some() {
+        if self.fitted.recovered.is_some() {
             let message = "measurements cannot be suggested for random unknowns";
             return Err(Error::input(message, "their error bars shrink with the number of realisations"));
         }

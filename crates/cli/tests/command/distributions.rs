@@ -254,13 +254,14 @@ fn a_ragged_study_gives_the_spread_and_the_unstated_noise() {
     let times = |subject: usize| (0..2 + subject % 5).map(|k| 0.2 + k as f64 + 0.013 * subject as f64).collect();
     let folder = decay(60, 0.2, times);
     let result = folder.solve(&[]);
-    // Sixty subjects fix an sd to about 11%, and a median of k to 0.3/√60 of itself, or a little worse.
+    // Sixty subjects fix an sd to about 11%. With the noise they fix the mean of ln k to 0.045, and the median of a law
+    // that may bend √(π/2) times less well.
     assert_close(result["tables"][0]["sigma"].as_f64().unwrap(), 0.2, 0.15);
     assert_close(mean_and_sd(&log_draws(&folder, "k"))[1], 0.3, 0.25);
     assert_close(mean_and_sd(&log_draws(&folder, "a"))[1], 0.2, 0.25);
     let (median, sd) = (figure(&result, "k", "value"), figure(&result, "k", "sd"));
     assert!((median - (-1.0_f64).exp()).abs() < 3.0 * sd);
-    assert_close(sd / median, 0.045, 0.3);
+    assert_close(sd / median, 1.2533 * 0.045, 0.3);
 }
 
 #[test]

@@ -18,6 +18,7 @@ use super::law::{Law, Mixture, white_noise};
 use super::response::Response;
 use super::sampler::Sampler;
 use super::study::{LEAST_COHORT, Study};
+use crate::draws::FIELD_TOLERANCE;
 use crate::problem::Problem;
 use approx::dense::{Mat, apply};
 use estimate::empirical::{normal, order, sorted};
@@ -26,8 +27,6 @@ use fit::Fit;
 use rand::Rng;
 use surrogate::Surrogate;
 
-/// The solver's tolerance, far below the sampling error of any covariance.
-pub const TOLERANCE: f64 = 1e-4;
 /// The operations that the draws of one round may take, and the most pairs of draws.
 const ROUND_WORK: f64 = 3e8;
 const MOST_PAIRS: usize = 512;
@@ -156,7 +155,7 @@ pub fn train(
         .iter()
         .zip(apply(fit.drawn.root()?.as_ref(), &noise))
         .for_each(|(&j, by)| free[j] += start.units[j] * by);
-    let work = response.settle(&free, TOLERANCE).or_else(|| response.settle(&fit.mean, TOLERANCE))?.work;
+    let work = response.settle(&free, FIELD_TOLERANCE).or_else(|| response.settle(&fit.mean, FIELD_TOLERANCE))?.work;
     let noise = white_noise(((0.5 * ROUND_WORK / work) as usize).min(MOST_PAIRS).max(levels + 16), levels, random);
     let simulator = Simulator { response, places, noise };
     let mut laws = vec![simulator.bend(simulator.settle(fit, MOST_ROUNDS[1])?, random)?];

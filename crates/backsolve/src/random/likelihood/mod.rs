@@ -27,6 +27,8 @@ const POINTS: (usize, [usize; 2]) = (16_000, [24, 128]);
 const MOST_ROUNDS: [usize; 2] = [40, 6];
 /// A round that gains less log-likelihood than this ends the fit: a move of a third of a standard error.
 const SETTLED: f64 = 0.05;
+/// The sd of the prior on the spread of a level.
+const WIDEST: f64 = 2.0;
 const FOLDS: usize = 5;
 const MOST_COMPONENTS: usize = 5;
 /// The best of the ways to split a component is chosen on at most this many realisations.
@@ -116,9 +118,15 @@ impl Population<'_> {
         let mut sum = 0.0;
         for (own, gradient) in law.iter().zip(gradient[self.roles.fixed.len()..].chunks_exact_mut(size(dimension))) {
             if law.len() == 1 {
-                // This keeps a spread off zero, and undoes the likelihood's bias of one realisation (Chung et al., 2013).
-                own.add_gradient(-1.0, |_, _| 0.0, gradient);
-                return own.log_volume();
+                // The volume keeps a spread off zero, and undoes the likelihood's bias of one realisation (Chung et al.,
+                // 2013). The squares keep it finite along a direction that no reading sees.
+                let entries = own.factor.iter().enumerate().flat_map(|(k, row)| (0..=k).map(move |l| (row[l], l == k)));
+                for (slope, (entry, is_diagonal)) in gradient[1 + dimension..].iter_mut().zip(entries) {
+                    let pull = entry / (WIDEST * WIDEST);
+                    *slope += if is_diagonal { 1.0 - pull * entry } else { -pull };
+                    sum -= 0.5 * pull * entry;
+                }
+                return sum + own.log_volume();
             }
             sum += ballast.count * (own.share.ln() - own.log_volume());
             gradient[0] += ballast.count * (1.0 - law.len() as f64 * own.share);

@@ -108,7 +108,7 @@ impl Solution {
     /// None for a problem with fewer than two coordinates of space, or with random unknowns.
     pub(crate) fn spatial(&self) -> Option<Result<Spatial<'_>, Error>> {
         let problem = &self.problem;
-        let mesh = problem.canvas().filter(|_| self.fitted.sampler.is_none())?;
+        let mesh = problem.canvas().filter(|_| self.fitted.recovered.is_none())?;
         let intervals = (MOST_VALUES / mesh.vertices().len() / 4).clamp(1, 5) * 4;
         let at =
             |[start, end]: [f64; 2], k: usize| (start * (intervals - k) as f64 + end * k as f64) / intervals as f64;

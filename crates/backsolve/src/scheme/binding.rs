@@ -116,7 +116,7 @@ impl Binding for Bound {
                     orders: vec![0; arguments.len()],
                     arguments: arguments.to_vec(),
                 });
-                linked(*link, &mut self.scope.graph, sum)
+                linked(link, &mut self.scope.graph, sum)
             }
             Part::Numbers => Id::ZERO,
         }

@@ -126,6 +126,7 @@ pub fn conclude(
     };
     summary.notes.push(format!("This is the minimum nearest the guess, after {evaluations} evaluations. {errors}"));
     let covariance = (has_errors && !held.contains(&true)).then_some(covariance);
-    let fitted = Fitted { values: x, covariance, series: Vec::new(), network: None, draws: Vec::new(), recovered: None };
+    let fitted =
+        Fitted { values: x, covariance, series: Vec::new(), network: None, draws: Vec::new(), recovered: None };
     Ok(Solution { problem: problem.clone(), summary, fitted })
 }

@@ -18,13 +18,12 @@ impl ToSamples {
     fn measure(&self, points: &[f64], gradient: &mut [f64]) -> Result<f64, String> {
         let scaled: Vec<f64> =
             points.iter().zip(self.factors.iter().cycle()).map(|(point, factor)| point * factor).collect();
-        let mut measure = self.distance.from(
-            self.observed.clone(),
-            self.factors.len(),
-            &mut rand_chacha::ChaCha8Rng::seed_from_u64(0),
-        );
+        let mut measure = self.distance.measure(self.factors.len(), &mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
         let finite = scaled.iter().all(|point| point.is_finite());
-        finite.then(|| measure.evaluate(&scaled, gradient)).flatten().ok_or("a sample is NaN or infinite".into())
+        finite
+            .then(|| measure.compare_once(&scaled, &self.observed, gradient))
+            .flatten()
+            .ok_or("a sample is NaN or infinite".into())
     }
 }
 

@@ -65,7 +65,11 @@ pub struct Chart {
 
 impl Chart {
     pub fn new(range: [f64; 2], typical: f64) -> Chart {
-        Chart { range, link: Link::onto(range), unit: if Link::onto(range).is_bounded() || typical == 0.0 { 1.0 } else { typical.abs() } }
+        Chart {
+            range,
+            link: Link::onto(range),
+            unit: if Link::onto(range).is_bounded() || typical == 0.0 { 1.0 } else { typical.abs() },
+        }
     }
 
     pub fn free(self, value: f64, margin: f64) -> f64 {

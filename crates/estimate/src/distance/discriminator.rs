@@ -10,6 +10,8 @@ use approx::network::{Activation, Block, Jet, Network, Sink, Tape};
 
 const WIDTHS: [usize; 2] = [24, 16];
 const STEPS: usize = 3;
+/// The comparisons in which a new network learns one pair of samples.
+const COMPARISONS: usize = 50;
 const RATE: f64 = 0.01;
 /// The penalty on each squared weight of the output layer, and of the others.
 const DECAY: [f64; 2] = [2e-3, 2e-6];
@@ -36,6 +38,10 @@ impl Discriminator {
 }
 
 impl Measure for Discriminator {
+    fn compare_once(&mut self, simulated: &[f64], observed: &[f64], gradient: &mut [f64]) -> Option<f64> {
+        (0..COMPARISONS).try_fold(0.0, |_, _| self.compare(simulated, observed, gradient))
+    }
+
     fn compare(&mut self, simulated: &[f64], observed: &[f64], gradient: &mut [f64]) -> Option<f64> {
         let (dimension, jet) = (self.network.widths[0], Jet::values());
         let (count, last) = (simulated.len() / dimension, self.network.layer(WIDTHS.len()).start);

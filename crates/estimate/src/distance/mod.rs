@@ -34,6 +34,11 @@ pub enum Distance {
 pub trait Measure {
     /// The distance between two samples, with its slopes in the simulated points written to `gradient`.
     fn compare(&mut self, simulated: &[f64], observed: &[f64], gradient: &mut [f64]) -> Option<f64>;
+
+    /// The same for a single pair of samples, from which a measure that learns must learn all.
+    fn compare_once(&mut self, simulated: &[f64], observed: &[f64], gradient: &mut [f64]) -> Option<f64> {
+        self.compare(simulated, observed, gradient)
+    }
 }
 
 impl Distance {

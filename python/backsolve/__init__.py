@@ -20,17 +20,24 @@ from ._native import __version__
 
 if TYPE_CHECKING:
     from ._batch import solve_many, tabulate
+    from ._estimators import MultiFidelityClassifier as MultiFidelityClassifier
+    from ._estimators import MultiFidelityRegressor as MultiFidelityRegressor
+    from ._fit import fit
     from ._problem import check, example, simulate, solve
-    from ._result import Estimate, Result, load
+    from ._result import Estimate, Result, compare, load
     from ._run import Progress
 
 # Each name's module is imported at its first use, so that the command starts without NumPy.
 _HOMES = {
     "Estimate": "_result",
+    "MultiFidelityClassifier": "_estimators",
+    "MultiFidelityRegressor": "_estimators",
     "Progress": "_run",
     "Result": "_result",
     "check": "_problem",
+    "compare": "_result",
     "example": "_problem",
+    "fit": "_fit",
     "load": "_result",
     "simulate": "_problem",
     "solve": "_problem",
@@ -38,6 +45,7 @@ _HOMES = {
     "tabulate": "_batch",
 }
 
+# The estimators are left out, so that `import *` works without scikit-learn.
 __all__ = [
     "ConvergenceError",
     "Error",
@@ -48,7 +56,9 @@ __all__ = [
     "ResultWarning",
     "__version__",
     "check",
+    "compare",
     "example",
+    "fit",
     "load",
     "simulate",
     "solve",

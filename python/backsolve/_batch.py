@@ -132,7 +132,7 @@ def _source(item: Any, common: ProblemLike, keys: Mapping[str, Any]) -> _native.
 
 def _solve(source: _native.Source, run: Run, is_saved: bool) -> Result:
     """What a worker does."""
-    outcome = source.solve(run)
+    outcome = source.solve(None, run)
     if is_saved:
         outcome.render(run)
     return Result(outcome)

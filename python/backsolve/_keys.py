@@ -44,6 +44,8 @@ class Translation:
             return str(value.astype("datetime64[us]"))
         if isinstance(value, datetime.date):
             return value.isoformat()
+        if isinstance(value, np.float32):
+            return float(str(value))
         if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
             return self.plain(value.item(), path)
         if isinstance(value, list | tuple | np.ndarray):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from . import _native
 from ._errors import InputError
 from ._keys import Translation, entries_of, is_bare
-from ._result import Result
+from ._result import Result, outcome_of
 from ._run import Callback, Run, watched
 from ._tables import Path, Points, TableLike, arrays_of, is_path, native_table
 
@@ -75,6 +75,7 @@ def _overlaid(source: _native.Source | None, keys: dict[str, Any]) -> _native.So
 def solve(
     problem: ProblemLike = None,
     *,
+    start: Result | Path | None = None,
     output: Path | None = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -85,6 +86,7 @@ def solve(
 
     Args:
         problem: The path of a problem file or of its folder, the text of one, or a dict of its keys.
+        start: An earlier result or its folder, whose estimates the unknowns start from, matched by name.
         output: A folder to save the result in. Without it, nothing is written.
         threads: How many to use; by default one on each core. The result does not depend on it.
         progress: Whether a long run shows its stage; by default in a terminal or a notebook.
@@ -102,7 +104,7 @@ def solve(
     if output is not None:
         _native.check_destination(output)
     with watched(threads, progress, callback) as run:
-        result = Result(source.solve(run))
+        result = Result(source.solve(None if start is None else outcome_of(start), run))
     return result._delivered(output)
 
 

@@ -2,14 +2,16 @@
 
 import html
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from . import _native
 from ._errors import InputError, warn
 from ._keys import Translation
 from ._run import Run
-from ._tables import Arrays, Path, Points, TableLike, arrays_of
+from ._tables import Arrays, Path, Points, TableLike, arrays_of, listed
 
 
 class Record(dict[str, Any]):
@@ -47,6 +49,26 @@ class Estimate(Record):
     at_bound: str | None
     function: Record | None
     distribution: Record | None
+
+
+class Answer(Record):
+    """The JSON of a command, which shows itself as that command's text."""
+
+    def __init__(self, content: str, text: str) -> None:
+        super().__init__(json.loads(content, object_hook=Record))
+        self._text = text.rstrip()
+        warn(self.get("warnings", []))
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class Suggestion(Answer):
+    """What `Result.suggest` returns. `table` holds the measurements as a dict of arrays."""
+
+    def __init__(self, content: str, text: str, table: Arrays) -> None:
+        super().__init__(content, text)
+        self.table = table
 
 
 class Result:
@@ -119,6 +141,7 @@ class Result:
         points: TableLike = None,
         /,
         *,
+        sd: bool = True,
         new_reading: bool = False,
         define: Mapping[str, Any] | None = None,
         set: Mapping[str, Any] | None = None,
@@ -129,6 +152,7 @@ class Result:
 
         Args:
             points: A DataFrame, the path of a table, or a dict of arrays, which broadcast against each other.
+            sd: Whether to give the standard deviations, which for a fit can cost more than the values.
             new_reading: Whether each sd is that of a new reading, with its measurement error, or the model's.
             define: Other known numbers or tables to predict under, as in `{"Q": 500}`.
             set: Any other changes to the problem, by their dotted paths.
@@ -143,13 +167,59 @@ class Result:
             raise InputError("give the points either as one table, or as keywords such as t=[1, 2]")
         at, translation = Points(columns or points), Translation(from_file=True)
         overrides = list(translation.overrides({"define": define, **(set or {})}))
-        return at.beside(self._outcome.predict(at.table, overrides, translation.tables, new_reading, Run(threads)))
+        return at.beside(self._outcome.predict(at.table, overrides, translation.tables, sd, new_reading, Run(threads)))
 
     def sample(self, n: int = 1000, *, seed: int = 0) -> Arrays:
         """Draws of the random unknowns, or else from the posterior of the unknown numbers, by name."""
         if n < 1 or seed < 0:
             raise InputError(f"cannot make {n} draws with the seed {seed}; n is at least 1, and the seed at least 0")
         return arrays_of(self._outcome.sample(n, seed, Run()))
+
+    def suggest(
+        self,
+        n: int = 5,
+        *,
+        among: TableLike = None,
+        ranges: Mapping[str, float | Sequence[float]] | None = None,
+        observe: str | Sequence[str] | Mapping[str, float | None] = (),
+        aims: str | Sequence[str] = (),
+        costs: Sequence[float] = (),
+        seed: int = 0,
+    ) -> "Suggestion":
+        """Where the next measurements would most shrink the uncertainty, best first.
+
+        Args:
+            n: How many measurements.
+            among: A table of the points to choose among; by default the domain, and the inputs' range in the data.
+            ranges: Other ranges for coordinates and inputs, or values to hold them at: `{"t": (10, 20), "r": 30}`.
+            observe: What can be measured, or a dict of that with its errors; by default what the data observe.
+            aims: The unknowns, derived numbers or targets that matter; by default all.
+            costs: For a fit, the cost of a row of each table, cheapest first.
+            seed: The seed of the candidate points.
+        """
+        request = {
+            "count": n,
+            "ranges": [(name, np.broadcast_to(ends, 2).tolist()) for name, ends in (ranges or {}).items()],
+            "observe": list((observe if isinstance(observe, Mapping) else dict.fromkeys(listed(observe))).items()),
+            "aims": listed(aims),
+            "costs": list(costs),
+            "seed": seed,
+        }
+        table = None if among is None else Points(among).table
+        content, text, columns = self._outcome.suggest(request, table, Run())
+        return Suggestion(content, text, arrays_of((columns, [])))
+
+    def to_onnx(self, path: Path | None = None, *, of: str | None = None, single: bool = False) -> bytes:
+        """The fitted network as an ONNX model, which maps a matrix `inputs` to a matrix `outputs`.
+
+        Its metadata name their columns. It gives values, without their sd.
+
+        Args:
+            path: A file to write it to, ending in .onnx.
+            of: The one target or unknown function to export; by default all targets, or the states.
+            single: Whether to use 32-bit numbers in place of 64-bit ones.
+        """
+        return self._outcome.export(of, single, path)
 
     def save(self, folder: Path) -> None:
         """Writes the folder that the command writes, whole or not at all. It replaces only an earlier result."""
@@ -159,3 +229,18 @@ class Result:
 def load(folder: Path) -> Result:
     """Opens a result folder, from the command or from `Result.save`."""
     return Result(_native.Outcome.load(folder))
+
+
+def compare(results: Mapping[str, Result | Path] | Sequence[Result | Path]) -> Answer:
+    """Sets results of `solve` side by side, and says which model the readings prefer.
+
+    Args:
+        results: Results or their folders, in a dict by name or in a list.
+    """
+    if not isinstance(results, Mapping):
+        results = {f"model {place}" if isinstance(own, Result) else str(own): own for place, own in enumerate(results)}
+    return Answer(*_native.compare([(str(name), outcome_of(own)) for name, own in results.items()]))
+
+
+def outcome_of(result: Result | Path) -> _native.Outcome:
+    return result._outcome if isinstance(result, Result) else _native.Outcome.load(result)

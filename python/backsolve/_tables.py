@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ Path: TypeAlias = str | os.PathLike[str]
 # A pandas or Polars DataFrame, a pandas Series, an Arrow table, a structured array, a dict of arrays, or a path.
 TableLike: TypeAlias = Any
 Arrays: TypeAlias = dict[str, NDArray[Any]]
-Columns: TypeAlias = list[tuple[str, NDArray[np.float64] | list[str]]]
+Columns: TypeAlias = list[tuple[str, NDArray[np.floating] | list[str]]]
 # Columns with their warnings.
 Predicted: TypeAlias = tuple[Columns, list[str]]
 
@@ -43,16 +43,23 @@ def is_table(value: Any) -> bool:
     return bool(value) and all(is_column) and not value.keys() & {"file", "of", "observe"}
 
 
-def columns_of(table: Any, name: str) -> list[tuple[str, Any]]:
-    """Each heading with its column. A named index counts as a column, and an unnamed one of dates as `t`."""
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def columns_of(table: Any, name: str, index: Container[str] | None = None) -> list[tuple[str, Any]]:
+    """Each heading with its column. A named index counts as a column, and an unnamed one of dates as `t`.
+
+    `index` limits those to the names in it.
+    """
     if is_pandas(table, "Series"):
         table = table.to_frame()
     if is_pandas(table, "DataFrame"):
-        index, columns = table.index, list(table.items())
-        levels = ["t"] if is_pandas(index, "DatetimeIndex") and index.name is None else index.names
+        rows, columns = table.index, list(table.items())
+        levels = ["t"] if is_pandas(rows, "DatetimeIndex") and rows.name is None else rows.names
         for level, heading in enumerate(levels):
-            if heading is not None and heading not in table.columns:
-                columns.append((heading, index.get_level_values(level)))
+            if heading is not None and heading not in table.columns and (index is None or heading in index):
+                columns.insert(0, (heading, rows.get_level_values(level)))
     elif isinstance(table, Mapping):
         columns = list(table.items())
     elif is_frame(table):
@@ -71,20 +78,15 @@ def as_array(column: Any) -> NDArray[Any]:
         return np.ma.filled(column.astype(float if column.dtype.kind in "biuf" else object), np.nan)
     if getattr(getattr(column, "dtype", None), "tz", None):
         return column.to_numpy("datetime64[us]")
-    if hasattr(column, "iloc") or isinstance(column, list | tuple):
-        try:
-            return np.asarray(column)
-        except ValueError:
-            return np.fromiter(column, object)
     return np.asarray(column)
 
 
-def cells(array: NDArray[Any]) -> NDArray[np.float64] | list[str]:
+def cells(array: NDArray[Any]) -> NDArray[np.floating] | list[str]:
     """A column as numbers, or else as the text that a file would hold. Only a column that is used can be wrong."""
     kind = array.dtype.kind
     is_identifier = kind in "iu" and array.size > 0 and not -(2**53) <= int(array.min()) <= int(array.max()) <= 2**53
     if kind in "biuf" and not is_identifier:
-        return np.require(array, np.float64, "A")
+        return np.require(array, np.float32 if kind == "f" and array.itemsize == 4 else np.float64, "A")
     if kind == "M":
         return ["" if stamp == "NaT" else stamp for stamp in np.datetime_as_string(array, "us").tolist()]
     if kind in "mS":
@@ -93,11 +95,11 @@ def cells(array: NDArray[Any]) -> NDArray[np.float64] | list[str]:
     return ["" if cell is None or (text := str(cell)) == "NaT" else text for cell in array.tolist()]
 
 
-def native_table(table: TableLike, name: str) -> _native.Table:
+def native_table(table: TableLike, name: str, index: Container[str] | None = None) -> _native.Table:
     """A table of observations. Its columns have equal lengths, except that a single value holds for every row."""
     if is_path(table):
         return _native.Table.read(table)
-    arrays = [(heading, as_array(column)) for heading, column in columns_of(table, name)]
+    arrays = [(heading, as_array(column)) for heading, column in columns_of(table, name, index)]
     rows = max((len(array) for _, array in arrays if array.ndim), default=1)
     columns = []
     for heading, array in arrays:

@@ -33,6 +33,8 @@ pub struct Forecast {
     pub overrides: Vec<String>,
     /// Tables that those changes name, as for [`Source::supplying`].
     pub tables: Vec<Table>,
+    /// Leaves out the sd, which for a fit can cost much more than the values.
+    pub without_sd: bool,
     /// Whether each sd is that of a new reading, with its measurement error, rather than the model's.
     pub new_reading: bool,
 }
@@ -324,10 +326,8 @@ impl Solution {
                     .zip(self.reading_errors(&quantity.name, &values))
                     .for_each(|(sd, error)| *sd = sd.hypot(error));
             }
-            columns.extend([
-                (quantity.name.clone(), Column::Numbers(values)),
-                (format!("{}_sd", quantity.name), Column::Numbers(sds)),
-            ]);
+            columns.push((quantity.name.clone(), Column::Numbers(values)));
+            columns.extend((!forecast.without_sd).then(|| (format!("{}_sd", quantity.name), Column::Numbers(sds))));
         }
         Ok(Prediction { table: points.with_columns(columns), warnings })
     }

@@ -123,12 +123,6 @@ impl Network {
 impl Fit {
     pub fn run(self, common: &Common) -> Result<(), Error> {
         let network = self.network.settings();
-        if self.method != Method::Network && network != NetworkSettings::default() {
-            return Err(Error::input(
-                "settings of the network were given, but it may not be used",
-                "add --method network",
-            ));
-        }
         let engine = match self.method {
             Method::Auto => None,
             Method::Network => Some(Engine::Network),

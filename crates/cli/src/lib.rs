@@ -1,6 +1,7 @@
 //! The `backsolve` command: arguments, terminals and exit status. The work is the library's.
 
 mod compare;
+mod export;
 mod fit;
 mod output;
 mod sample;
@@ -49,6 +50,8 @@ enum Command {
     Suggest(suggest::Suggest),
     /// Set several results side by side
     Compare(compare::Compare),
+    /// Write a result's network as an ONNX file
+    Export(export::Export),
     /// Run a model forward at its guesses, and print CSV
     Simulate(solve::Simulate),
     /// Read a problem and say what was understood, without solving it
@@ -71,6 +74,7 @@ fn run(Arguments { command, common }: Arguments) -> Result<(), Error> {
         Command::Sample(sample) => sample.run(&common),
         Command::Suggest(suggest) => suggest.run(&common),
         Command::Compare(compare) => compare.run(),
+        Command::Export(export) => export.run(),
         Command::Simulate(simulate) => simulate.run(),
         Command::Check(check) => check.run(),
         Command::Example(example) => example.run(),

@@ -35,7 +35,8 @@ pub use surrogate::Prediction;
 pub use wild::{find_wild, notice_wild};
 
 /// How to fit.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// The one engine to use; `None` lets the data choose.
     pub engine: Option<Engine>,

@@ -72,6 +72,18 @@ impl Regressor {
         self.surrogate.predict(&self.varying(points))
     }
 
+    /// The mean alone, which often costs much less.
+    pub fn mean(&self, points: &Points) -> Vec<f64> {
+        if points[0].is_empty() { Vec::new() } else { self.surrogate.mean(&self.varying(points)) }
+    }
+
+    /// The mean in an ONNX graph, if the top level is a network.
+    pub fn export(&self, graph: &mut onnx::Graph, points: onnx::Value) -> Option<onnx::Value> {
+        let Surrogate::Network(ensemble) = &self.surrogate else { return None };
+        let varying = graph.columns(points, &self.inputs);
+        Some(ensemble.export(graph, varying))
+    }
+
     /// The fitted mean of the level below the top, if there is one.
     pub fn predict_below(&self, points: &Points) -> Option<Vec<f64>> {
         self.surrogate.mean_below(&self.varying(points))

@@ -63,6 +63,7 @@ impl Surrogate {
     /// The mean alone, which often costs much less than a site.
     pub fn mean(&self, points: &Points) -> Vec<f64> {
         let run = |points: &Points| match self {
+            _ if halt::requested() => vec![0.0; points[0].len()],
             Self::Blend(blend) => blend.mean(points),
             Self::Network(ensemble) => ensemble.mean(points),
             Self::Sides(sides) => sides.moments(points).0,
@@ -88,6 +89,9 @@ impl Surrogate {
 
     pub fn predict(&self, points: &Points) -> Prediction {
         let runs = in_runs(points, |points| {
+            if halt::requested() {
+                return (vec![0.0; points[0].len()], vec![1.0; points[0].len()]);
+            }
             let site = self.site(points);
             let variance = self.covariance(Pairs::Same(site.mean.len()), &site, &site);
             let sd: Vec<f64> = variance[..site.mean.len()].iter().map(|v| v.clamp(0.0, f64::INFINITY).sqrt()).collect();

@@ -192,6 +192,9 @@ impl<'a> Trainer<'a> {
         self.check_finite(&loss, &tables)?;
         let trained = freedom.weights.len();
         let (descent, steps) = self.descend(&loss, &freedom, signal, plan.steps);
+        if halt::requested() {
+            return Err(Failure::NotFinite(0));
+        }
         let (point, damping, mut work) = (descent.point.clone(), descent.damping, descent.work);
         let linearised = (descent.gram.nrows() > 0).then(|| {
             (descent.residuals.clone(), plan.numbers.then(|| Posterior::new(&descent, tables.len())).flatten())

@@ -118,7 +118,7 @@ pub fn train(task: &Task, progress: &dyn Fn(&Round)) -> Result<Outcome, Failure>
             }
             _ => outcome,
         });
-        if is_done && task.settings.starts.is_none() {
+        if (is_done && task.settings.starts.is_none()) || halt::requested() {
             break;
         }
     }

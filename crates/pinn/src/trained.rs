@@ -10,7 +10,8 @@ use crate::term::{At, Term};
 use crate::weighing::normalise;
 use approx::dense::{Mat, add_product};
 use approx::network::Block;
-use formula::{Axis, Id};
+use formula::{Axis, Id, Node, Symbol};
+use onnx::Value;
 use serde::{Deserialize, Serialize};
 
 /// The networks of the states, and how sure one can be of them.
@@ -83,6 +84,27 @@ impl Trained {
             .zip(&ansatz.features)
             .all(|(body, own)| body.composite.inputs == own.len())
             .then_some(ansatz)
+    }
+
+    /// Each state in an ONNX graph whose input has these columns; `None` if ONNX cannot say it.
+    pub fn export(&self, ansatz: &Ansatz, columns: &[Symbol], graph: &mut onnx::Graph) -> Option<Vec<(Symbol, Value)>> {
+        let mut leaf = |graph: &mut onnx::Graph, node: &Node, _: &[Value]| {
+            let place = columns.iter().position(|&symbol| *node == Node::Symbol(symbol))?;
+            Some(graph.columns(Value::INPUTS, &[place]))
+        };
+        let mut states = Vec::new();
+        for (index, (body, features)) in self.shape.bodies.iter().zip(&ansatz.features).enumerate() {
+            let features = features.iter().map(|&feature| graph.formula(&ansatz.system.graph, feature, &mut leaf));
+            let features: Vec<Value> = features.collect::<Option<_>>()?;
+            let x = graph.beside(&features);
+            let outputs = graph.composite(&body.composite, self.top(), &self.weights[self.shape.range(index)], x);
+            for (output, &state) in body.states.iter().enumerate() {
+                let ([offset, scale], column) = (self.shape.scales[state], graph.columns(outputs, &[output]));
+                let scaled = graph.with_row("Mul", column, &[scale]);
+                states.push((ansatz.system.states[state], graph.with_row("Add", scaled, &[offset])));
+            }
+        }
+        Some(states)
     }
 
     fn point(&self, numbers: &[f64]) -> Point {

@@ -4,6 +4,7 @@
 #![cfg(feature = "extension")]
 
 mod errors;
+mod fit;
 mod outcome;
 mod run;
 mod source;
@@ -43,6 +44,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(cores, module)?)?;
     module.add_function(wrap_pyfunction!(write_example, module)?)?;
     module.add_function(wrap_pyfunction!(check_destination, module)?)?;
+    module.add_function(wrap_pyfunction!(fit::fit, module)?)?;
+    module.add_function(wrap_pyfunction!(outcome::compare, module)?)?;
     module.add_class::<outcome::Outcome>()?;
     module.add_class::<source::Source>()?;
     module.add_class::<tables::Table>()

@@ -3,14 +3,17 @@
 use crate::errors::Fallible;
 use crate::run::Run;
 use crate::source::{Overrides, Source, assignments};
-use crate::tables::{self, Predicted, Table};
+use crate::tables::{self, Columns, Predicted, Table};
 use backsolve::fit::{self, Fit, Surrogate};
-use backsolve::{Error, Forecast, Solution};
+use backsolve::suggest::Request;
+use backsolve::{Error, Forecast, Precision, Solution};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use store::{Files, Saved};
+
+const REPORT: &str = "report.html";
 
 enum Model {
     Solved(Box<Solution>),
@@ -76,6 +79,14 @@ impl Outcome {
         Ok(String::from_utf8_lossy(self.file(py, name)?).into())
     }
 
+    fn surrogate(&self) -> Option<&Surrogate> {
+        match &self.model {
+            Model::Solved(_) => None,
+            Model::Fitted(fit) => Some(fit.surrogate()),
+            Model::Restored(surrogate) => Some(surrogate),
+        }
+    }
+
     pub fn solution(&self) -> Result<&Solution, Error> {
         match &self.model {
             Model::Solved(solution) => Ok(solution),
@@ -84,7 +95,24 @@ impl Outcome {
     }
 }
 
-const REPORT: &str = "report.html";
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Asked {
+    count: usize,
+    ranges: Vec<(String, [f64; 2])>,
+    observe: Vec<(String, Option<f64>)>,
+    aims: Vec<String>,
+    costs: Vec<f64>,
+    seed: u64,
+}
+
+/// The comparison as JSON and as text.
+#[pyfunction]
+pub fn compare(results: Vec<(String, Bound<Outcome>)>) -> Fallible<(String, String)> {
+    let named = results.iter().map(|(name, outcome)| Ok((&name[..], outcome.get().solution()?)));
+    let comparison = backsolve::compare(&named.collect::<Result<Vec<_>, Error>>()?)?;
+    Ok((comparison.to_json(), comparison.to_string()))
+}
 
 #[pymethods]
 impl Outcome {
@@ -157,17 +185,50 @@ impl Outcome {
         points: Bound<'py, Table>,
         overrides: Overrides,
         tables: Vec<Bound<Table>>,
+        sd: bool,
         new_reading: bool,
         run: Run,
     ) -> Fallible<Predicted<'py>> {
         let (py, points) = (points.py(), points.get());
-        let forecast = Forecast { overrides: assignments(overrides)?, tables: tables::unwrapped(&tables), new_reading };
-        let prediction = run.compute(py, |_| match &self.model {
-            Model::Solved(solution) => solution.forecast(&points.0, &forecast),
-            Model::Fitted(fit) => fit.surrogate().forecast(&points.0, &forecast),
-            Model::Restored(surrogate) => surrogate.forecast(&points.0, &forecast),
+        let forecast = Forecast {
+            overrides: assignments(overrides)?,
+            tables: tables::unwrapped(&tables),
+            without_sd: !sd,
+            new_reading,
+        };
+        let prediction = run.compute(py, |_| match self.surrogate() {
+            Some(surrogate) => surrogate.forecast(&points.0, &forecast),
+            None => self.solution()?.forecast(&points.0, &forecast),
         })?;
         tables::predicted(py, prediction, Some(points))
+    }
+
+    /// The suggestion as JSON, as text and as a table.
+    fn suggest<'py>(
+        &self,
+        py: Python<'py>,
+        request: Asked,
+        among: Option<Bound<Table>>,
+        run: Run,
+    ) -> Fallible<(String, String, Columns<'py>)> {
+        let (Asked { count, ranges, observe, aims, costs, seed }, among) =
+            (request, among.map(|own| own.get().0.clone()));
+        let request = Request { count, among, ranges, observe, aims, costs, seed };
+        let suggestion = run.compute(py, |_| match self.surrogate() {
+            Some(surrogate) => surrogate.suggest(&request),
+            None => self.solution()?.suggest(&request),
+        })?;
+        Ok((suggestion.to_json(), suggestion.to_string(), tables::columns(py, &suggestion.table, None)?))
+    }
+
+    fn export(&self, name: Option<&str>, single: bool, path: Option<PathBuf>) -> Fallible<Vec<u8>> {
+        let precision = if single { Precision::Single } else { Precision::Double };
+        let export = match self.surrogate() {
+            Some(surrogate) => surrogate.export(name, precision),
+            None => self.solution()?.export(name, precision),
+        }?;
+        path.map(|path| export.save(&path)).transpose()?;
+        Ok(export.bytes)
     }
 
     fn sample<'py>(&self, py: Python<'py>, count: usize, seed: u64, run: Run) -> Fallible<Predicted<'py>> {

@@ -64,8 +64,13 @@ impl Source {
         run.compute(py, |_| Problem::new(self.0.clone())?.check())
     }
 
-    fn solve(&self, py: Python, run: Run) -> Fallible<Outcome> {
-        run.compute(py, |progress| Problem::new(self.0.clone())?.solve_with(progress)).map(Outcome::from)
+    fn solve(&self, py: Python, start: Option<Bound<Outcome>>, run: Run) -> Fallible<Outcome> {
+        let start = start.as_ref().map(|start| start.get().solution()).transpose()?;
+        let solution = run.compute(py, |progress| {
+            let problem = Problem::new(self.0.clone())?;
+            start.map(|start| problem.starting_from(start)).unwrap_or(Ok(problem))?.solve_with(progress)
+        })?;
+        Ok(solution.into())
     }
 
     fn simulate<'py>(&self, py: Python<'py>, points: Option<Bound<Table>>, run: Run) -> Fallible<Predicted<'py>> {

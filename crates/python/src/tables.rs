@@ -4,11 +4,13 @@ use crate::errors::Fallible;
 use backsolve::{Column, Error, Prediction};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
+use std::fmt::Write;
 use std::path::PathBuf;
 
 #[derive(FromPyObject)]
 enum Given<'py> {
     Numbers(PyReadonlyArray1<'py, f64>),
+    Singles(PyReadonlyArray1<'py, f32>),
     Text(Vec<String>),
 }
 
@@ -21,6 +23,7 @@ impl Table {
     fn new(name: &str, columns: Vec<(String, Given)>) -> Fallible<Table> {
         let column = |(heading, given)| match given {
             Given::Numbers(array) => (heading, Column::Numbers(array.as_array().to_vec())),
+            Given::Singles(array) => (heading, Column::Numbers(as_decimals(array.as_array().iter()))),
             Given::Text(cells) => (heading, Column::Text(cells)),
         };
         let table = backsolve::Table::from_columns(name, columns.into_iter().map(column).collect());
@@ -35,6 +38,16 @@ impl Table {
     fn columns<'py>(&self, py: Python<'py>) -> PyResult<Columns<'py>> {
         columns(py, &self.0, None)
     }
+}
+
+/// Widening 0.1 would give 0.10000000149, which lies outside a domain that ends at 0.1.
+fn as_decimals<'a>(singles: impl Iterator<Item = &'a f32>) -> Vec<f64> {
+    let mut spelling = String::new();
+    let widen = |single: &f32| {
+        spelling.clear();
+        write!(spelling, "{single:e}").ok().and_then(|()| spelling.parse().ok()).unwrap_or(f64::from(*single))
+    };
+    singles.map(widen).collect()
 }
 
 pub fn unwrapped(tables: &[Bound<Table>]) -> Vec<backsolve::Table> {

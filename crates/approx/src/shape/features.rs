@@ -80,6 +80,15 @@ impl Features {
         &self.network.widths[1..self.network.widths.len() - 1]
     }
 
+    /// The network of inputs in [−1, 1] whose one output combines the functions, and its parameters.
+    pub fn combined(&self, coefficients: &[f64]) -> (Network, Vec<f64>) {
+        let last = self.network.layer(self.network.widths.len() - 2);
+        let mixed =
+            self.weights[last.range()].chunks_exact(last.outputs).map(|row| crate::dense::dot(row, coefficients));
+        let network = Network::new(self.network.widths[0], self.widths(), 1, self.network.activation);
+        (network, self.weights[..last.start].iter().copied().chain(mixed).collect())
+    }
+
     /// Writes a row for each point of the unit box: one derivative of every function.
     pub(super) fn rows(&self, orders: &[u8], columns: &[Vec<f64>], rows: &mut [f64]) {
         let size = self.network.widths[self.network.widths.len() - 1];

@@ -69,7 +69,7 @@ pub(super) fn logarithms(values: &[f64], table: &Table, name: &str) -> Result<Ve
 
 impl Input {
     /// The labels that have a column of their own. Of two, the second is enough.
-    fn marked(labels: &[String]) -> &[String] {
+    pub fn marked(labels: &[String]) -> &[String] {
         &labels[usize::from(labels.len() == 2)..]
     }
 

@@ -17,6 +17,7 @@
 //! ```
 
 mod columns;
+mod export;
 mod inputs;
 mod page;
 mod region;
@@ -43,7 +44,8 @@ pub const KIND: &str = "fit";
 const MODEL_FILE: &str = "model.json";
 
 /// What to fit, and how.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// The columns to predict; if empty, the last column of the last table.
     pub targets: Vec<String>,
@@ -76,6 +78,11 @@ pub struct Fit {
 impl Fit {
     /// Fits the last of `tables` with the help of the others, which come cheapest first.
     pub fn new(tables: &[Table], options: &Options, progress: Progress) -> Result<Fit, Error> {
+        let Settings { engine, network, .. } = &options.settings;
+        if *engine != Some(Engine::Network) && *network != NetworkSettings::default() {
+            let message = "settings of the network were given, but it may not be used";
+            return Err(Error::input(message, "add --method network"));
+        }
         let mut warnings = Vec::new();
         let mut dataset = Dataset::read(tables, options, &mut warnings)?;
         if options.robust && options.classify {

@@ -136,6 +136,11 @@ impl Surrogate {
         let mut columns = Vec::new();
         for Fitted { name, model, .. } in &self.targets {
             match model {
+                Model::Numbers(model) if forecast.without_sd => {
+                    let mut mean = model.regressor.mean(&whole);
+                    mean.iter_mut().filter(|_| model.log).for_each(|mean| *mean = mean.exp());
+                    columns.push((name.clone(), numbers(mean)));
+                }
                 Model::Numbers(model) => {
                     let fusion::Prediction { mut mean, mut sd } = model.predict(&whole);
                     if forecast.new_reading {

@@ -79,6 +79,21 @@ impl Ensemble {
         Some(self.mean_of(self.targets.len().checked_sub(2)?, points))
     }
 
+    /// [`Self::mean`] in an ONNX graph.
+    pub fn export(&self, graph: &mut onnx::Graph, points: onnx::Value) -> onnx::Value {
+        // The maps of a network are all straight lines.
+        let offsets: Vec<f64> = self.frame.iter().map(|map| map.invert(0.0)).collect();
+        let scales: Vec<f64> = self.frame.iter().map(|map| map.scale).collect();
+        let centred = graph.with_row("Sub", points, &offsets);
+        let (x, top) = (graph.with_row("Div", centred, &scales), self.targets.len() - 1);
+        let term = |(weight, draft): &(f64, Draft)| {
+            (weight * self.targets[top].scale, graph.composite(&draft.composite, top, &draft.parameters, x))
+        };
+        let terms: Vec<_> = self.members.iter().map(term).collect();
+        let sum = graph.weighted_sum(&terms);
+        graph.with_row("Add", sum, &[self.targets[top].invert(0.0)])
+    }
+
     /// The mean and the variance of the top level.
     pub fn moments(&self, points: &Points) -> (Vec<f64>, Vec<f64>) {
         let (top, rows) = (self.targets.len() - 1, points[0].len());

@@ -29,8 +29,10 @@ const MOST_JACOBIAN_ENTRIES: usize = 20_000_000;
 
 /// How the weights are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Optimizer {
     /// Levenberg-Marquardt with geodesic acceleration.
+    #[serde(rename = "lm")]
     LevenbergMarquardt,
     /// L-BFGS on all rows.
     Lbfgs,
@@ -39,7 +41,8 @@ pub enum Optimizer {
 }
 
 /// Expert settings of the composite network. Whatever is `None` is chosen from the data.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct NetworkSettings {
     /// The hidden widths of the network of the lowest level.
     pub low_layers: Option<Vec<usize>>,

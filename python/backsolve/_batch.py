@@ -17,7 +17,7 @@ from ._errors import InputError, warn
 from ._problem import Keys, ProblemLike, source_of
 from ._result import Result, load
 from ._run import Run, StatusLine
-from ._tables import Arrays, Path, is_path, is_table
+from ._tables import Arrays, Path, expanded, is_path, is_table
 
 Key = TypeVar("Key", bound=Hashable)
 Outcome: TypeAlias = Result | Exception
@@ -147,7 +147,7 @@ def _folders(names: Iterable[Hashable], output: Path) -> dict[Hashable, pathlib.
         safe = "".join(character if character.isalnum() else quote(character, safe=" ,+=()") for character in text)
         if (other := owners.setdefault(safe.casefold(), name)) is not name:
             raise InputError(f"{other!r} and {name!r} would share a result folder; rename one")
-        folders[name] = pathlib.Path(output, safe + ".result")
+        folders[name] = pathlib.Path(expanded(output), safe + ".result")
     return folders
 
 

@@ -8,7 +8,7 @@ from . import _native
 from ._keys import Translation
 from ._result import Result
 from ._run import Callback, watched
-from ._tables import Path, TableLike, is_pandas, listed, native_table
+from ._tables import Path, TableLike, expanded, is_pandas, listed, native_table
 
 Names = str | Sequence[str]
 Method = Literal["auto", "network", "gp"]
@@ -69,7 +69,7 @@ def fit(
     native = [native_table(table, name, index=named) for table, name in zip(tables, names, strict=True)]
     trial = None if test is None else native_table(test, "test", index=named)
     if output is not None:
-        _native.check_destination(output)
+        _native.check_destination(expanded(output))
     with watched(threads, progress, callback) as run:
         outcome = _native.fit(native, trial, json.dumps(Translation(from_file=False).plain(options, ())), run)
     return Result(outcome)._delivered(output)

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _native
 from ._errors import InputError
-from ._tables import is_frame, is_path, is_table, native_table
+from ._tables import columns_of, expanded, is_frame, is_pandas, is_path, is_table, native_table
 
 
 def is_bare(entry: object) -> bool:
@@ -33,7 +33,7 @@ class Translation:
     def plain(self, value: Any, path: tuple[str, ...]) -> Any:
         value = _long_form(value, path)
         if path[-1:] in (("file",), ("mesh",)) and is_path(value):
-            return os.path.abspath(value) if self._from_file else os.fspath(value)
+            return os.path.abspath(expanded(value)) if self._from_file else expanded(value)
         if path[-1:] == ("file",) and len(path) > 2:
             name = f"data[{path[1]}]" if path[0] == "data" else path[-2]
             self.tables.append(native_table(value, name))
@@ -84,10 +84,31 @@ def _long_form(value: Any, path: tuple[str, ...]) -> Any:
                 f"data[{path[1]}] mixes columns with single values; write {{'file': columns, 'sigma': 0.1}}, "
                 "and give a value that holds for every row as {'file': columns, 'at': {'r': 30}}"
             )
+        if isinstance(value, Mapping) and is_table(value.get("file")) and "sigma" in value:
+            return _with_sigma_columns(value)
     if len(path) == 2 and path[0] == "define" and is_table(value):
         return {"file": value}
     return value
 
 
+def _with_sigma_columns(entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Moves the errors that are given as arrays into the entry's table."""
+    table, sigma, added = entry["file"], entry["sigma"], {}
+
+    def moved(errors: Any, heading: str) -> Any:
+        if not _is_array(errors) and not isinstance(errors, list):
+            return errors
+        if is_pandas(errors, "Series") and is_pandas(table, "DataFrame") and not errors.index.equals(table.index):
+            raise InputError("sigma has another index than its table; align them, or give sigma.to_numpy()")
+        added[heading] = errors
+        return heading
+
+    if isinstance(sigma, Mapping):
+        sigma = {name: moved(own, f"given sigma of {name}") for name, own in sigma.items()}
+    else:
+        sigma = moved(sigma, "given sigma")
+    return {**entry, "sigma": sigma, "file": dict(columns_of(table, "data")) | added} if added else entry
+
+
 def _is_array(value: object) -> bool:
-    return is_frame(value) or isinstance(value, np.ndarray)
+    return is_frame(value) or (isinstance(value, np.ndarray) and value.ndim > 0)

@@ -9,7 +9,7 @@ from ._errors import InputError
 from ._keys import Translation, entries_of, is_bare
 from ._result import Result, outcome_of
 from ._run import Callback, Run, watched
-from ._tables import Path, Points, TableLike, arrays_of, is_path, native_table
+from ._tables import Path, Points, TableLike, arrays_of, expanded, is_path, native_table
 
 # The path of a problem file or of its folder, the text of one, or its keys.
 ProblemLike: TypeAlias = Path | Mapping[str, Any] | None
@@ -43,7 +43,7 @@ def source_of(problem: ProblemLike, *layers: Mapping[str, Any]) -> _native.Sourc
             raise InputError(
                 f"a problem is a path, a text or a dict, not a {type(problem).__name__}; pass tables as data="
             )
-        source = _native.Source.file(problem)
+        source = _native.Source.file(expanded(problem))
     for layer in filter(None, layers):
         source = _overlaid(source, {key: value for key, value in layer.items() if value is not None})
     if source is None:
@@ -102,7 +102,7 @@ def solve(
     """
     source = source_of(problem, keys)
     if output is not None:
-        _native.check_destination(output)
+        _native.check_destination(expanded(output))
     with watched(threads, progress, callback) as run:
         result = Result(source.solve(None if start is None else outcome_of(start), run))
     return result._delivered(output)
@@ -124,7 +124,7 @@ def simulate(
     if at is None:
         return arrays_of(source.simulate(None, Run(threads)))
     points = Points(at)
-    return points.beside(source.simulate(points.table, Run(threads)))
+    return points.beside(arrays_of(source.simulate(points.table, Run(threads))))
 
 
 def check(problem: ProblemLike = None, **keys: Unpack[Keys]) -> str:
@@ -134,6 +134,6 @@ def check(problem: ProblemLike = None, **keys: Unpack[Keys]) -> str:
 
 def example(name: str, folder: Path | None = None) -> pathlib.Path:
     """Writes a built-in example, such as "pumping-test", to a folder. Returns the path of its problem file."""
-    place = pathlib.Path(name if folder is None else folder)
+    place = pathlib.Path(name if folder is None else expanded(folder))
     _native.write_example(name, place)
     return place / "problem.toml"

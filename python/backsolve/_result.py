@@ -2,7 +2,8 @@
 
 import html
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from . import _native
 from ._errors import InputError, warn
 from ._keys import Translation
 from ._run import Run
-from ._tables import Arrays, Path, Points, TableLike, arrays_of, listed
+from ._tables import Arrays, Path, Points, TableLike, arrays_of, expanded, listed
 
 
 class Record(dict[str, Any]):
@@ -106,6 +107,9 @@ class Result:
     def __getitem__(self, key: str) -> Any:
         return self._summary[key]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._summary)
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._summary]
 
@@ -167,7 +171,16 @@ class Result:
             raise InputError("give the points either as one table, or as keywords such as t=[1, 2]")
         at, translation = Points(columns or points), Translation(from_file=True)
         overrides = list(translation.overrides({"define": define, **(set or {})}))
-        return at.beside(self._outcome.predict(at.table, overrides, translation.tables, sd, new_reading, Run(threads)))
+        new = arrays_of(self._outcome.predict(at.table, overrides, translation.tables, sd, new_reading, Run(threads)))
+        for name, target in self._summary.get("targets", {}).items():
+            if (
+                target.classes
+                and name in new
+                and all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", own) for own in target.classes)
+            ):
+                # Labels that came as numbers go back as numbers.
+                new[name] = np.where(new[name] == "", "nan", new[name]).astype(float)
+        return at.beside(new)
 
     def sample(self, n: int = 1000, *, seed: int = 0) -> Arrays:
         """Draws of the random unknowns, or else from the posterior of the unknown numbers, by name."""
@@ -219,16 +232,16 @@ class Result:
             of: The one target or unknown function to export; by default all targets, or the states.
             single: Whether to use 32-bit numbers in place of 64-bit ones.
         """
-        return self._outcome.export(of, single, path)
+        return self._outcome.export(of, single, None if path is None else expanded(path))
 
     def save(self, folder: Path) -> None:
         """Writes the folder that the command writes, whole or not at all. It replaces only an earlier result."""
-        self._outcome.save(folder)
+        self._outcome.save(expanded(folder))
 
 
 def load(folder: Path) -> Result:
     """Opens a result folder, from the command or from `Result.save`."""
-    return Result(_native.Outcome.load(folder))
+    return Result(_native.Outcome.load(expanded(folder)))
 
 
 def compare(results: Mapping[str, Result | Path] | Sequence[Result | Path]) -> Answer:
@@ -243,4 +256,4 @@ def compare(results: Mapping[str, Result | Path] | Sequence[Result | Path]) -> A
 
 
 def outcome_of(result: Result | Path) -> _native.Outcome:
-    return result._outcome if isinstance(result, Result) else _native.Outcome.load(result)
+    return result._outcome if isinstance(result, Result) else _native.Outcome.load(expanded(result))

@@ -1,5 +1,6 @@
 """How a computation runs: its threads, its progress line and its callback."""
 
+import operator
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -29,7 +30,7 @@ class Run:
     def __init__(self, threads: int | None = None, watch: Callable[[str | None], None] | None = None) -> None:
         if threads is not None and not 1 <= threads <= MOST_THREADS:
             raise InputError(f"threads is {threads}; give 1 to {MOST_THREADS}, or None for one on each core")
-        self.threads = threads or 0
+        self.threads = operator.index(threads or 0)
         self.watch = watch
 
 

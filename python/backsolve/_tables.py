@@ -24,6 +24,11 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def expanded(path: Path) -> str:
+    """A path as a shell would pass it to the command."""
+    return os.path.expanduser(path)
+
+
 def is_pandas(value: object, kind: str) -> bool:
     """Asks without importing pandas, which is slow and may be missing."""
     return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
@@ -91,14 +96,18 @@ def cells(array: NDArray[Any]) -> NDArray[np.floating] | list[str]:
         return ["" if stamp == "NaT" else stamp for stamp in np.datetime_as_string(array, "us").tolist()]
     if kind in "mS":
         return array.astype(str).tolist()
-    # Python's own spellings of the other missing values, nan and <NA>, are known to the reader of tables.
-    return ["" if cell is None or (text := str(cell)) == "NaT" else text for cell in array.tolist()]
+    return [cell if isinstance(cell, str) else _spelling(cell) for cell in array.tolist()]
+
+
+def _spelling(cell: object) -> str:
+    text = str(cell)
+    return "" if text in ("None", "nan", "<NA>", "NaT") else text
 
 
 def native_table(table: TableLike, name: str, index: Container[str] | None = None) -> _native.Table:
     """A table of observations. Its columns have equal lengths, except that a single value holds for every row."""
     if is_path(table):
-        return _native.Table.read(table)
+        return _native.Table.read(expanded(table))
     arrays = [(heading, as_array(column)) for heading, column in columns_of(table, name, index)]
     rows = max((len(array) for _, array in arrays if array.ndim), default=1)
     columns = []
@@ -136,9 +145,9 @@ class Points:
             raise InputError(f"the shapes of the points do not broadcast together: {shapes}") from None
         self._own = {heading: np.broadcast_to(array, self._shape) for heading, array in arrays.items()}
 
-    def beside(self, predicted: Predicted) -> Any:
+    def beside(self, new: Arrays) -> Any:
         """The points with the predicted columns."""
-        given, new = self._given, arrays_of(predicted)
+        given = self._given
         if isinstance(given, Mapping):
             return self._own | {heading: array.reshape(self._shape) for heading, array in new.items()}
         if is_path(given):

@@ -122,3 +122,9 @@ def test_options_of_a_fit_arrive():
     ):
         with pytest.raises(backsolve.InputError, match=message):
             backsolve.fit(frame, **options)
+
+
+def test_labels_that_came_as_numbers_go_back_as_numbers():
+    x = np.linspace(0, 1, 12)
+    predicted = backsolve.fit({"x": x, "fails": x > 0.5}, classify=True).predict(x=[0, np.nan, 1])
+    np.testing.assert_array_equal(predicted["fails"], [False, np.nan, True])

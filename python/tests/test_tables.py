@@ -54,7 +54,7 @@ def test_an_index_of_dates_is_time(decay, zone):
 
 
 def test_categories_label_experiments_and_come_back_unchanged(decay):
-    rates = {"<b>, north": 0.5, "südwest": 0.9}
+    rates = {"<b>, süd": 0.5, "NA": 0.9}
     frame = pd.DataFrame([{"site": site, "t": t, "y": np.exp(-k * t)} for site, k in rates.items() for t in (1, 2, 3)])
     frame = frame.astype({"site": "category"}).set_axis(list("abcdef"))
     unknown = {"k": {"guess": 1, "of": ["site"]}}
@@ -75,3 +75,22 @@ def test_the_answer_takes_the_form_of_the_points(decay):
     assert result.predict(t=[])["y"].shape == (0,)
     with pytest.raises(backsolve.InputError, match="broadcast"):
         result.predict(t=[1, 2], other=[1, 2, 3])
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_errors_may_be_arrays(decay, named):
+    frame = pd.DataFrame(decay["data"])
+    errors = 0.01 * frame.y
+    expected = backsolve.solve(decay, data={"file": frame.assign(sd=errors), "sigma": "sd"}).unknowns
+    assert (
+        backsolve.solve(decay, data={"file": frame, "sigma": {"y": errors} if named else errors}).unknowns == expected
+    )
+    with pytest.raises(backsolve.InputError, match="another index"):
+        backsolve.solve(decay, data={"file": frame, "sigma": errors[::-1]})
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    backsolve.solve(backsolve.example("poisson", "~/poisson"), output="~/saved")
+    assert (tmp_path / "saved" / "result.json").exists() and backsolve.load("~/saved").status == "converged"

@@ -109,21 +109,26 @@ impl Solution {
         let arguments =
             (0..count as u32).map(|k| scope.graph.symbol(Symbol::Fresh(u32::MAX - k, Uses::NOTHING))).collect();
         let formula = scope.call_function(index, arguments);
-        let value = graph.formula(&scope.graph, formula, &mut |graph, node, arguments| match *node {
-            Node::Symbol(Symbol::Fresh(k, _)) => Some(graph.columns(Value::INPUTS, &[(u32::MAX - k) as usize])),
-            Node::Symbol(Symbol::Parameter(k)) => Some(graph.constant(1, &[values[k]])),
-            Node::Call(_) => {
-                let [middles, halves]: [Vec<f64>; 2] = [1.0, -1.0]
-                    .map(|sign| shape.intervals.iter().map(|[low, high]| 0.5 * (high + sign * low)).collect());
-                let mut x = graph.beside(arguments);
-                for (operator, row) in [("Sub", &middles[..]), ("Div", &halves), ("Max", &[-1.0]), ("Min", &[1.0])] {
-                    x = graph.with_row(operator, x, row);
+        let value = graph.formula(
+            &scope.graph,
+            formula,
+            &mut |graph: &mut Graph, node: &Node, arguments: &[Value]| match *node {
+                Node::Symbol(Symbol::Fresh(k, _)) => Some(graph.columns(Value::INPUTS, &[(u32::MAX - k) as usize])),
+                Node::Symbol(Symbol::Parameter(k)) => Some(graph.constant(1, &[values[k]])),
+                Node::Call(_) => {
+                    let [middles, halves]: [Vec<f64>; 2] = [1.0, -1.0]
+                        .map(|sign| shape.intervals.iter().map(|[low, high]| 0.5 * (high + sign * low)).collect());
+                    let mut x = graph.beside(arguments);
+                    for (operator, row) in [("Sub", &middles[..]), ("Div", &halves), ("Max", &[-1.0]), ("Min", &[1.0])]
+                    {
+                        x = graph.with_row(operator, x, row);
+                    }
+                    let (network, weights) = features.combined(&values[sought.coefficients.clone()]);
+                    Some(graph.network(&network, &weights, x))
                 }
-                let (network, weights) = features.combined(&values[sought.coefficients.clone()]);
-                Some(graph.network(&network, &weights, x))
-            }
-            _ => None,
-        })?;
+                _ => None,
+            },
+        )?;
         let inputs = sought.declared.of.iter().map(|argument| argument.name.clone()).collect();
         Some(Export::new(graph, inputs, IndexMap::new(), vec![(sought.name().into(), value)]))
     }

@@ -11,7 +11,7 @@ impl Graph {
         &mut self,
         formulas: &formula::Graph,
         root: Id,
-        leaf: &mut dyn FnMut(&mut Graph, &Node, &[Value]) -> Option<Value>,
+        leaf: &mut impl FnMut(&mut Graph, &Node, &[Value]) -> Option<Value>,
     ) -> Option<Value> {
         let mut values = HashMap::new();
         for id in formulas.pointwise(&[root]) {

@@ -174,10 +174,10 @@ impl Table {
         self.lines[row]
     }
 
-    /// A cell as written, trimmed; empty where it is marked as missing.
+    /// A cell as written, trimmed; empty where a file marks it as missing. A program's `NA` is a label like any other.
     pub fn text(&self, row: usize, column: usize) -> Cow<'_, str> {
         let cell = self.columns[column].get(row);
-        Cow::Borrowed(if number::is_missing(cell) { "" } else { cell })
+        Cow::Borrowed(if !self.columns[column].verbatim && number::is_missing(cell) { "" } else { cell })
     }
 
     /// What was skipped or assumed in reading, one sentence each, without the table's name.

@@ -104,6 +104,9 @@ impl Below {
 
 impl Blend {
     pub(super) fn new(lower: Option<Arc<Surrogate>>, design: Design, members: Vec<Member>) -> Option<Self> {
+        if halt::requested() {
+            return None;
+        }
         let mut blend =
             Self { lower, design, members, widening: 1.0, below: Below::default(), conditioned: Vec::new() };
         blend.condition()?;

@@ -155,6 +155,9 @@ impl<'a> Posterior<'a> {
     }
 
     fn gaussian(&mut self, parameters: &[f64]) -> Option<Gaussian> {
+        if halt::requested() {
+            return None;
+        }
         self.follow_shift(parameters);
         let mut flat = self.evaluation.values(parameters);
         flat.iter_mut().zip(&self.inherited).for_each(|(sum, inherited)| *sum += inherited);

@@ -38,6 +38,9 @@ pub(super) fn fit_forms(forms: Vec<(Form, Option<&Fitted>)>, data: &Data) -> Vec
     let few = data.design.values.len() <= FEW_OBSERVATIONS;
     let forms: Vec<_> = forms.into_iter().map(|(form, like)| (Arc::new(form), like)).collect();
     let first = |index: usize| {
+        if halt::requested() {
+            return None;
+        }
         let (form, like) = &forms[index];
         let mut starts = starts(form, data);
         if let Some(like) = like {
@@ -138,7 +141,7 @@ pub(super) fn extend(member: &Member, data: &Data, evaluations: usize) -> Option
         return Some(Member { observed: data.design.scaled(&form.target), ..member.clone() });
     }
     // Rows that lie closer together may need more noise to keep the covariance positive definite.
-    [-30.0, -12.0, -8.0, -4.0].into_iter().find_map(|least: f64| {
+    [-30.0, -12.0, -8.0, -4.0].into_iter().filter(|_| !halt::requested()).find_map(|least: f64| {
         let mut start = parameters.clone();
         start[form.noise()] = start[form.noise()].max(least);
         let mut posterior = Posterior::new(form, data, &start);

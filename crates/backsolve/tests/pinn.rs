@@ -313,9 +313,9 @@ fn what_the_readings_cannot_fix_is_not_determined() {
 #[test]
 fn what_a_network_cannot_take_is_refused() {
     for (from, to, complaint) in [
-        ("y = 2  at t = 0", "y = 2  at t = 0\n y = y + 1  at t = 300", "a jump of a state"),
-        ("-k*y", "-k*y + delta(t - 300)", "a point source"),
-        ("-k*y", "if(t < 1/k, -y, 0)", "place or time is unknown"),
+        ("y = 2  at t = 0", "y = 2  at t = 0\n y = y + 1  when y < 1", "a jump on an event"),
+        ("y = 2  at t = 0", "y = 2  at t = 0\n y = y/2  at t = 1/k", "at a known time"),
+        ("-k*y", "if(sin(k*t) < 0, -y, 0)", "one value of a coordinate"),
         ("\"pinn\"", "\"pinn\"\n options.network = []", "a list of 1 to"),
     ] {
         let error = solve(&DECAY.replace(from, to), &decay(), &[]).unwrap_err();
@@ -391,4 +391,43 @@ fn three_levels_and_gradients_are_used() {
     let solution = Problem::new(source.set(levels)).unwrap().solve().unwrap();
     assert_finds(solution.summary(), &[("v", 0.2), ("D", 0.3)], 2e-3);
     assert_eq!(solution.summary().network.as_ref().unwrap().widths.len(), 3);
+}
+
+#[test]
+fn jumps_impulses_and_a_switch_at_an_unknown_time() {
+    let text = r#"
+        states = ["y"]
+        equations = """
+        dt(y) = -y + 2*delta(t - 1) + if(t > onset, 3, 0)
+        y = 1      at t = 0
+        y = kept*y at t = 2
+        """
+        domain.t = [0, 5]
+        unknown = { kept = 1, onset = { guess = 3.6, range = [2.5, 4.5] } }
+        data = [{ file = "high", sigma = 0.001 }]
+    "#;
+    let exact = |at: &[f64]| {
+        let (t, since) = (at[0], |start: f64| f64::from(at[0] > start) * (start - at[0]).exp());
+        (since(0.0) + 2.0 * since(1.0)) * if t > 2.0 { 0.4 } else { 1.0 } + 3.0 * (f64::from(t > 3.2) - since(3.2))
+    };
+    let solution = solve(text, &[table(&[("t", 0.0, 5.0)], 25, "y", exact)], &[PINN]).unwrap();
+    assert_finds(solution.summary(), &[("kept", 0.4), ("onset", 3.2)], 2e-3);
+}
+
+#[test]
+fn a_point_source_beside_a_layer_of_unknown_depth() {
+    let text = r#"
+        states = ["u"]
+        equations = "dx(if(x < depth, 1, 4)*dx(u)) + q*delta(x - 0.7) = 0\n u = 0  on boundary"
+        domain.x = [0, 1]
+        unknown = { q = 1, depth = { guess = 0.5, range = [0.1, 0.65] } }
+        data = [{ file = "high", sigma = 0.0001 }]
+    "#;
+    // Green's function, in the resistance from the left end.
+    let resistance = |x: f64| x.min(0.4) + (x - 0.4).max(0.0) / 4.0;
+    let exact = |at: &[f64]| 2.0 * resistance(at[0].min(0.7)) * (1.0 - resistance(at[0].max(0.7)) / resistance(1.0));
+    let solution = solve(text, &[table(&[("x", 0.0, 1.0)], 15, "u", exact)], &[PINN]).unwrap();
+    assert_finds(solution.summary(), &[("q", 2.0), ("depth", 0.4)], 2e-3);
+    let balance = &solution.summary().balances[0];
+    assert!((balance.sources - 2.0).abs() < 0.01 && balance.relative_error < 0.01, "{balance:?}");
 }

@@ -158,3 +158,86 @@ fn bad_input_is_named_with_its_remedy() {
         assert!(output.is_empty() && message.contains(expected), "{arguments}: {message}");
     }
 }
+
+fn json(folder: &Folder, arguments: &str) -> Value {
+    serde_json::from_str(&folder.run(&format!("{arguments} --json"), 0)[0]).unwrap()
+}
+
+#[test]
+fn labels_and_logarithms_with_a_test_table() {
+    let row = |x: f64, z: f64| {
+        let (metal, factor) = [("steel", 1.0), ("red brass", 5.0), ("iron", 0.3)][(z * 3.0) as usize];
+        let load = 10f64.powf(4.0 * x - 2.0);
+        format!("run {x},{metal},{load},{}", factor * load.powf(1.5) / (1.0 + load))
+    };
+    let folder = Folder::new();
+    folder.table("high.csv", "name,metal,load,wear", 40, row).table("test.csv", "name,metal,load,wear", 25, row);
+    let result = json(&folder, "fit high.csv --log load,wear --test test.csv");
+    assert_eq!(result["inputs"], serde_json::json!(["metal", "load"]));
+    let test = &result["targets"]["wear"]["test"];
+    assert!(test["rows"] == 25 && test["error"].as_f64().unwrap() < 0.01, "{test}");
+    let found = column(&folder.predict("load,metal\n4,red brass\n", "").0, "wear")[0];
+    assert!((found / 8.0 - 1.0).abs() < 0.01, "{found}");
+    folder.file("points.csv", "load,metal\n4,gold\n");
+    assert!(folder.run("predict high.result points.csv", 2)[1].contains("no `metal` called `gold`"));
+    folder.file("zero.csv", "x,y\n1,1\n2,0\n3,2\n");
+    assert!(folder.run("fit zero.csv --log y", 2)[1].contains("line 3"));
+}
+
+#[test]
+fn groups_show_the_error_that_single_rows_hide() {
+    // Each batch has its own size and its own offset, which its other rows give away.
+    let row = |x: f64, z: f64| {
+        let batch = (z * 6.0) as usize;
+        format!("{x},{},{},{batch}", batch as f64 / 6.0, x + [0.2, -0.3, 0.1, 0.3, -0.2, 0.0][batch])
+    };
+    let folder = Folder::new();
+    let target =
+        &json(folder.table("high.csv", "x,size,y,batch", 48, row), "fit high.csv --groups batch")["targets"]["y"];
+    let [by_row, by_group] = [&target["error"], &target["groups"]["error"]].map(|error| error.as_f64().unwrap());
+    assert!(by_row < 0.02 && by_group > 0.15, "{by_row} and {by_group}");
+}
+
+#[test]
+fn a_wild_value_is_named_and_can_be_set_aside() {
+    let rows: String = (0..12)
+        .map(|k| format!("{},{}\n", k as f64 / 11.0, (k as f64 / 3.0).sin() + if k == 5 { 3.0 } else { 0.0 }))
+        .collect();
+    let folder = Folder::new();
+    folder.file("high.csv", &format!("x,y\n{rows}"));
+    assert!(folder.run("fit high.csv", 0)[0].contains("contradict `y` on line 7. If"));
+    assert!(folder.run("fit high.csv --robust", 0)[0].contains("on line 7. It was set aside"));
+    assert!((column(&folder.predict("x\n0.5\n", "").0, "y")[0] - (5.5f64 / 3.0).sin()).abs() < 1e-3);
+}
+
+#[test]
+fn suggested_rows_beat_random_ones_and_follow_the_costs() {
+    let folder = Folder::new();
+    let accurate = |x: f64, z: f64| format!("{x},{z},{}", 2.0 * cheap(x, z) + z);
+    folder.table("test.csv", "x,z,y", 200, accurate).table("high.csv", "x,z,y", 14, accurate);
+    let first = fs::read_to_string(folder.0.path().join("high.csv")).unwrap();
+    let error_with = |points: Vec<(f64, f64)>| {
+        folder.file(
+            "more.csv",
+            &(first.clone() + &points.into_iter().map(|(x, z)| accurate(x, z) + "\n").collect::<String>()),
+        );
+        json(&folder, "fit more.csv --test test.csv")["targets"]["y"]["test"]["error"].as_f64().unwrap()
+    };
+    folder.run("fit high.csv", 0);
+    let rows = Table::parse("output", folder.run("suggest high.result -n 8 --csv", 0)[0].as_bytes()).unwrap();
+    let suggested = error_with(column(&rows, "x").into_iter().zip(column(&rows, "z")).collect());
+    let uniform = |k: usize| (43758.5453 * (12.9898 * k as f64).sin()).rem_euclid(1.0);
+    let random = (0..7)
+        .map(|trial| error_with((1..=8).map(|k| (uniform(16 * trial + k), uniform(16 * trial + k + 8))).collect()));
+    assert!(random.filter(|&error| error > suggested).count() >= 6);
+
+    folder
+        .table("low.csv", "x,z,y", 16, |x, z| format!("{x},{z},{}", cheap(x, z)))
+        .table("high.csv", "x,z,y", 7, accurate);
+    folder.run("fit low.csv high.csv", 0);
+    let first_table = |costs: &str| {
+        json(&folder, &format!("suggest high.result --costs {costs}"))["measurements"][0]["for table"].clone()
+    };
+    assert_eq!([first_table("1,100"), first_table("100,1")], ["low.csv", "high.csv"]);
+    assert!(folder.run("suggest high.result --costs 1", 2)[1].contains("one for each"));
+}

@@ -48,11 +48,8 @@ impl Design {
     }
 
     /// Takes the best candidate, and returns it with the share that it takes off the geometric mean of the sds.
-    /// None is taken twice, unless all have been.
-    pub fn take_best(&mut self) -> Option<(usize, f64)> {
-        if !self.taken.contains(&false) {
-            self.taken.fill(false);
-        }
+    /// Those that are `alike` one that was taken wait until no other is left.
+    pub fn take_best(&mut self, alike: impl Fn(usize, usize) -> bool) -> Option<(usize, f64)> {
         let (variances, mut gains) = (row_squares(&self.candidates), vec![0.0; self.taken.len()]);
         for (covariance, sd) in self.covariances.iter().zip(self.sds()).filter(|pair| pair.1 > 0.0) {
             for ((gain, square), variance) in gains.iter_mut().zip(row_squares(covariance)).zip(&variances) {
@@ -60,8 +57,8 @@ impl Design {
                 *gain -= (1.0 - square / (sd * sd * (1.0 + variance))).max(1.0 / (1.0 + variance)).ln();
             }
         }
-        let open = (0..gains.len()).filter(|&index| !self.taken[index] && gains[index] > LEAST_GAIN);
-        let best = open.max_by(|&a, &b| gains[a].total_cmp(&gains[b]))?;
+        let useful = (0..gains.len()).filter(|&index| gains[index] > LEAST_GAIN);
+        let best = useful.max_by(|&a, &b| self.taken[b].cmp(&self.taken[a]).then(gains[a].total_cmp(&gains[b])))?;
         let (taken, variance) = (self.candidates.subrows(best, 1).to_owned(), variances[best]);
         let shrink = (1.0 - 1.0 / (1.0 + variance).sqrt()) / variance;
         let standardise = |matrix: &mut Mat<f64>| {
@@ -74,7 +71,7 @@ impl Design {
             let with_aim = standardise(aim);
             matmul(covariance, Accum::Add, &with_candidates, with_aim.transpose(), -1.0 / (1.0 + variance), Par::Seq);
         }
-        self.taken[best] = true;
+        self.taken.iter_mut().enumerate().for_each(|(other, taken)| *taken |= alike(best, other));
         Some((best, -(-0.5 * gains[best] / self.aims.len() as f64).exp_m1()))
     }
 }
@@ -112,7 +109,7 @@ mod tests {
         let candidates = Mat::from_fn(21, 2, |row, k| PRIOR_SD * at(row).powi(k as i32));
         let aims = (0..2).map(|j| Mat::from_fn(1, 2, |_, k| PRIOR_SD * f64::from(j == k))).collect();
         let mut design = Design::new(candidates, aims);
-        let chosen: Vec<f64> = (0..7).map(|_| at(design.take_best().unwrap().0)).collect();
+        let chosen: Vec<f64> = (0..7).map(|_| at(design.take_best(|a, b| a == b).unwrap().0)).collect();
         assert!(chosen.contains(&-1.0) && chosen.contains(&1.0), "{chosen:?}");
         let moment = |power: i32| chosen.iter().map(|x| x.powi(power)).sum::<f64>();
         let [a, b, c] = [moment(0) + PRIOR_SD.powi(-2), moment(1), moment(2) + PRIOR_SD.powi(-2)];

@@ -68,11 +68,19 @@ pub fn end(
             Some(charts[k].from(charts[k].to(inside.x[k]) + change)).filter(|x| x.is_finite()).unwrap_or(inside.x[k])
         };
         let starts = [(0..held.len()).map(predicted).collect(), inside.x.clone()];
-        let reached = starts.into_iter().find_map(|start: Vec<f64>| {
+        // Along a direction that is all but free, the trend may lead far off, and over a ridge.
+        let leaps =
+            starts[0].iter().zip(&inside.x).enumerate().any(|(k, (to, from))| k != j && (to - from).abs() > from.abs());
+        let mut reached: Option<Minimum> = None;
+        for start in starts {
+            if reached.as_ref().is_some_and(|found| !leaps || found.sum - best.sum < 4.0 * reach * reach) {
+                break;
+            }
             let start: Vec<f64> =
                 start.iter().zip(&held).map(|(x, unknown)| x.clamp(unknown.range[0], unknown.range[1])).collect();
-            descend(model, &held, &start, precision, &|_, _, _| false)
-        });
+            let found = descend(model, &held, &start, precision, &|_, _, _| false);
+            reached = reached.into_iter().chain(found).min_by(|a, b| a.sum.total_cmp(&b.sum));
+        }
         let point = match reached {
             Some(minimum) => Point { distance, root: (minimum.sum - best.sum).max(0.0).sqrt(), x: minimum.x },
             None => Point { distance, root: f64::INFINITY, x: Vec::new() },

@@ -62,7 +62,8 @@ fn wild_rows(
             break;
         }
         let scatter = quantile(&sorted(worst.iter().map(|own| own.1).collect()), 0.5) / 0.6745;
-        let far = worst.iter().take_while(|own| own.1 > FAR * scatter).count().clamp(1, most - left_out.len());
+        let far = worst.iter().take_while(|own| own.1 > FAR * scatter).count();
+        let far = far.max(all.rows() / 20).clamp(1, most - left_out.len());
         left_out.extend(worst[..far].iter().map(|own| kept[own.0]));
         left_out.sort_unstable();
         kept.retain(|row| left_out.binary_search(row).is_err());

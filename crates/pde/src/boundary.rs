@@ -26,6 +26,8 @@ pub struct Shape {
     pub moving: Vec<usize>,
     /// The fields under a derivative in time.
     pub stored: Vec<usize>,
+    /// The fields in the source.
+    sourced: Vec<usize>,
     line: usize,
 }
 
@@ -37,6 +39,7 @@ impl Shape {
             moving: [fields(graph, balance.flux), slopes(graph, balance.source)].concat(),
             stored: stored.flat_map(|storage| fields(graph, storage)).collect(),
             line: balance.line,
+            sourced: fields(graph, balance.source),
         }
     }
 
@@ -103,8 +106,13 @@ fn takers(graph: &Graph, shapes: &[Shape], at_lower_end: &[Option<Equation>], co
         if !sloped.is_empty() {
             return share(&shape.diffusing, &sloped).then_some(0);
         }
-        // A line of fourth order was split in two, and either half can take a value of the other's.
-        let split = |other: &Shape| other.line == shape.line && share(&other.diffusing, &valued);
+        // A line of fourth order was split in two, here or by the user, and either half can take a value of the other's.
+        let defines =
+            |a: &Shape, b: &Shape| a.stored.is_empty() && a.diffusing != b.diffusing && share(&a.sourced, &b.diffusing);
+        let split = |other: &Shape| {
+            (other.line == shape.line || defines(shape, other) || defines(other, shape))
+                && share(&other.diffusing, &valued)
+        };
         let involved = first_order.iter().any(|&other| share(&shapes[other].moving, &valued));
         match shape.order() {
             2 if share(&shape.diffusing, &valued) => Some(0),

@@ -121,6 +121,11 @@ impl Resolution {
         }
     }
 
+    /// The same mesh and steps, for a model that also follows other quantities.
+    pub fn for_other_states(&self) -> Resolution {
+        Resolution { extents: Vec::new(), start: None, ..self.clone() }
+    }
+
     /// Lets every run choose its own steps again.
     pub fn release_steps(&mut self) {
         self.time = None;

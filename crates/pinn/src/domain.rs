@@ -91,7 +91,8 @@ impl System {
     /// Whether a state was added to give a field in one zone.
     pub(crate) fn is_of_zone(&self, state: usize) -> bool {
         let state = self.states[state];
-        matches!(state, Symbol::Field(_)) && self.added.iter().any(|own| own.state == state && own.copies.is_some())
+        let is_copy = |copies: Option<Id>| copies.is_some_and(|of| matches!(self.graph.node(of), Node::Symbol(_)));
+        matches!(state, Symbol::Field(_)) && self.added.iter().any(|own| own.state == state && is_copy(own.copies))
     }
 
     /// The derivatives in space among some nodes, each with its axis and what it is taken of.

@@ -5,6 +5,7 @@
 //! [`train`] chooses scales, weights, points and sizes, and returns a [`Trained`] network that can predict.
 
 mod ansatz;
+mod breaks;
 mod collocation;
 mod corner;
 mod descent;
@@ -22,6 +23,7 @@ mod trained;
 mod weighing;
 
 pub use ansatz::{Ansatz, Shape};
+pub use breaks::Jump;
 pub use domain::Domain;
 pub use fidelity::Link;
 pub use loss::{Loss, Workspace};

@@ -130,8 +130,12 @@ impl<'a> Trainer<'a> {
 
     /// The statements of a region at these points, weighed so that their squares add up to mean squares.
     fn region_term(&mut self, region: Region, points: &Points) -> Term<'a> {
-        let formulas = self.ansatz.system.residuals(region);
-        let mut term = Term::new(&mut self.ansatz, &formulas, points, self.task.top());
+        let (mut formulas, system) = (self.ansatz.system.residuals(region), &mut self.ansatz.system);
+        for formula in &mut formulas {
+            let whole = system.in_outputs(*formula, |_| false);
+            *formula = system.with_sides_held(whole, &self.point.numbers);
+        }
+        let mut term = Term::of_outputs(&mut self.ansatz, &formulas, points, self.task.top());
         normalise(&mut term, &self.point.at(&self.ansatz));
         term
     }

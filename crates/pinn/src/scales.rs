@@ -98,7 +98,10 @@ fn seen_values(task: &Task, system: &mut System) -> Vec<Vec<f64>> {
             given.push((state, value, statement.region));
         }
     }
-    for &(symbol, hint) in task.hints.iter().filter(|hint| !system.graph.uses(hint.1).any(Uses::STATE)) {
+    let changes = system.jumps.iter().map(|jump| (jump.state, jump.change));
+    for (symbol, hint) in
+        task.hints.iter().copied().chain(changes).filter(|hint| !system.graph.uses(hint.1).any(Uses::STATE))
+    {
         given.extend(system.states.iter().position(|&own| own == symbol).map(|state| (state, hint, Region::Interior)));
     }
     for (state, formula, region) in given {
@@ -145,13 +148,14 @@ fn usable(scale: f64) -> Option<f64> {
 
 /// The scale of an added state, from the formula that it copies.
 fn copied(system: &mut System, state: usize, scales: &[[f64; 2]], numbers: &[f64]) -> Option<[f64; 2]> {
-    let formula = system.added.iter().find(|own| own.state == system.states[state])?.copies?;
+    let relation = *system.added.iter().find(|own| own.state == system.states[state])?;
+    let formula = relation.copies?;
     let points = Lattice::even(system, Region::Interior, 64);
     let probe = Probe::new(system, formula, &points, scales, numbers);
     let level = |id, _| system.derivative(id).filter(|own| own.1.is_empty()).map_or(0.0, |own| scales[own.0][0]);
     let offset = span(&evaluate(system, &[formula], &points, numbers, level)[0]).map_or(0.0, |span| span[0]);
     let known = probe.slopes.iter().all(|slope| scales[slope.0][1] > 0.0);
-    Some([offset, usable(probe.sensitivity(scales)).filter(|_| known)?])
+    Some([if relation.is_change { 0.0 } else { offset }, usable(probe.sensitivity(scales)).filter(|_| known)?])
 }
 
 /// The scale at which a state would account for the readings of a formula that holds it alone.

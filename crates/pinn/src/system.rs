@@ -3,6 +3,7 @@
 //! Values at a point, integrals and conserved fluxes become further states, each with the statements that define it.
 
 use crate::Domain;
+use crate::breaks::Jump;
 use formula::{Axis, Graph, Id, Node, Symbol, Unary, Uses};
 use std::collections::HashMap;
 
@@ -94,6 +95,8 @@ pub struct Relation {
     pub state: Symbol,
     /// The formula whose value it takes, if it takes one.
     pub copies: Option<Id>,
+    /// Whether it is a change of that formula, and so lies about zero.
+    pub is_change: bool,
 }
 
 /// Equations and conditions on a box, or on a mesh inside it.
@@ -111,16 +114,21 @@ pub struct System {
     pub states: Vec<Symbol>,
     /// The equations and conditions.
     pub statements: Vec<Statement>,
+    /// The jumps of states.
+    pub jumps: Vec<Jump>,
     /// The states that [`System::localise`] added.
     pub added: Vec<Relation>,
     /// The state that stands for each operator.
     pub stand_ins: HashMap<Id, Id>,
+    /// Each state that is not smooth, in terms of the networks' outputs.
+    pub enriched: HashMap<Id, Id>,
 }
 
 impl System {
     /// Makes the statements pointwise, and adds the states that [`System::local`] will need for `observed`.
     pub fn localise(mut self, observed: &[Id], form: Form) -> Result<System, Unsupported> {
         let joints = self.split_into_zones()?;
+        let breaks = self.find_breaks()?;
         for index in 0..self.statements.len() {
             let Statement { mut residual, region, line } = self.statements[index];
             if let Some(flux) =
@@ -130,7 +138,16 @@ impl System {
                 let constant = self.add_state(false, Some(flux));
                 residual = self.graph.subtract(flux, constant);
             }
+            if region == Region::Interior {
+                residual = self.without_singular_terms(residual, line)?;
+            }
             self.statements[index].residual = self.replace_operators(residual, line)?;
+        }
+        if let Some(jump) = self.jumps.first().filter(|_| !joints.is_empty()) {
+            return Err(Unsupported {
+                line: Some(jump.line),
+                what: "a jump in time beside regions whose coefficients differ",
+            });
         }
         self.statements.extend(joints);
         for &formula in observed {
@@ -139,6 +156,10 @@ impl System {
         for index in 0..self.coordinates.len() {
             self.impose_symmetry(index);
         }
+        for Jump { change, line, .. } in self.jumps.clone() {
+            self.replace_operators(change, line)?;
+        }
+        self.enrich(&breaks)?;
         Ok(self)
     }
 
@@ -201,7 +222,13 @@ impl System {
         };
         let conditions = |index: usize| match &self.domain {
             Some(domain) if self.coordinates[index].axis != Axis::Time => domain.conditions(&self.statements),
-            _ => self.statements.iter().filter(|own| matches!(own.region, Region::Face(on, _) if on == index)).count(),
+            _ => {
+                let is_end = |at: &f64| self.coordinates[index].range.contains(at);
+                self.statements
+                    .iter()
+                    .filter(|own| matches!(own.region, Region::Face(on, at) if on == index && is_end(&at)))
+                    .count()
+            }
         };
         let lacks = |&index: &usize| !self.coordinates[index].periodic && conditions(index) < orders(index);
         (0..self.coordinates.len()).find(lacks).map(|index| self.coordinates[index].axis)
@@ -220,8 +247,15 @@ impl System {
         let number = self.states.len();
         let state = if field { Symbol::Field(number) } else { Symbol::Lumped(number) };
         self.states.push(state);
-        self.added.push(Relation { state, copies });
+        self.added.push(Relation { state, copies, is_change: false });
         self.graph.symbol(state)
+    }
+
+    /// A new state that is added to another.
+    pub(crate) fn add_change(&mut self, field: bool, of: Id) -> Id {
+        let state = self.add_state(field, Some(of));
+        self.added.last_mut().into_iter().for_each(|own| own.is_change = true);
+        state
     }
 
     /// A new state that starts from zero at the lower end of a coordinate, and grows along it at this rate.
@@ -243,17 +277,17 @@ impl System {
         state
     }
 
-    fn replace_operators(&mut self, formula: Id, line: usize) -> Result<Id, Unsupported> {
+    pub(crate) fn replace_operators(&mut self, formula: Id, line: usize) -> Result<Id, Unsupported> {
         let refuse = |what| Unsupported { line: Some(line), what };
-        if let Some(what) = self.discontinuity(formula) {
-            return Err(refuse(what));
-        }
         let mut rebuilt = HashMap::new();
         for id in self.graph.within(&[formula]) {
             let same = self.graph.build(&self.graph.node(id).clone(), |operand| rebuilt[&operand]);
             let space = self.index_of(Axis::Space(0)).ok_or(refuse("an operator of space without space"));
             let state = match *self.graph.node(same) {
                 _ if let Some(&state) = self.stand_ins.get(&same) => state,
+                Node::Accumulated(of) | Node::Integral(of) if self.holds_impulse(of) => {
+                    return Err(refuse("an integral of the derivative of something that jumps"));
+                }
                 Node::Accumulated(rate) => {
                     let time = self.index_of(Axis::Time).ok_or(refuse("an integral over time without time"))?;
                     let rate = self.graph.expand(rate);
@@ -280,27 +314,6 @@ impl System {
             rebuilt.insert(id, state);
         }
         Ok(self.graph.expand(rebuilt[&formula]))
-    }
-
-    /// A jump whose effect no value at a collocation point can show.
-    fn discontinuity(&self, formula: Id) -> Option<&'static str> {
-        let graph = &self.graph;
-        // Steps that a state sets off are left alone: a law written in pieces is continuous as a rule.
-        let steps_with = |id: Id, cause: Uses| match graph.node(id) {
-            Node::Call(call) => call.arguments.iter().enumerate().any(|(k, &argument)| {
-                graph.uses(argument).any(cause) && graph.function(call.function).breaks(k).iter().any(|own| own.jump)
-            }),
-            node => node.is_step() && graph.uses(id).any(cause) && !graph.uses(id).any(Uses::STATE),
-        };
-        graph.within(&[formula]).into_iter().find_map(|id| match *graph.node(id) {
-            Node::Derivative(axis, of) if graph.within(&[of]).into_iter().any(|id| steps_with(id, axis.into())) => {
-                Some("a point source, or the derivative of something that jumps")
-            }
-            _ if steps_with(id, Uses::PARAMETER) && steps_with(id, Uses::SPACE | Uses::TIME) => {
-                Some("a jump whose place or time is unknown")
-            }
-            _ => None,
-        })
     }
 
     /// At a centre, every field that diffuses along the radius is level.

@@ -78,6 +78,13 @@ pub struct Term<'a> {
 impl<'a> Term<'a> {
     /// Pointwise formulas of the states at one level of fidelity, each with a weight of 1.
     pub fn new(ansatz: &mut Ansatz, formulas: &[Id], points: &Points, level: usize) -> Term<'a> {
+        let in_outputs = |&formula: &Id| ansatz.system.in_outputs(formula, |state| points.column(state).is_some());
+        let formulas: Vec<Id> = formulas.iter().map(in_outputs).collect();
+        Term::of_outputs(ansatz, &formulas, points, level)
+    }
+
+    /// The same for formulas that are already in terms of the networks' outputs.
+    pub(crate) fn of_outputs(ansatz: &mut Ansatz, formulas: &[Id], points: &Points, level: usize) -> Term<'a> {
         let system = &mut ansatz.system;
         let is_given = |&(_, state, ref axes): &(Id, usize, Vec<usize>)| {
             axes.is_empty() && points.column(system.states[state]).is_some()

@@ -1,5 +1,6 @@
 //! The solver route: search on a coarse discretisation, refine, and account for the uncertainty.
 
+mod balance;
 mod contribution;
 mod errors;
 mod estimates;

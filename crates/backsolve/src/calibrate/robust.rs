@@ -15,7 +15,7 @@ use estimate::noise::outlying_limit;
 use std::collections::BTreeSet;
 
 /// The first fit's error, where none is stated, as a share of the range of the central readings.
-const FIRST_NOISE: f64 = 0.03;
+const FIRST_NOISE: f64 = 0.04;
 /// A reading this many robust sd from the first fit is left out until a fit without it has judged it.
 const SUSPECT: f64 = 3.5;
 /// At most this share of a series is set aside.
@@ -141,10 +141,10 @@ impl Problem {
     }
 }
 
-/// The range of the readings but for the outer fifth on each side, as they are compared.
+/// The width of the central half of the readings, as they are compared, which up to half of them cannot stretch.
 fn central_range(series: &Series) -> f64 {
-    let ordered = sorted(targets(series).collect());
-    let range = quantile(&ordered, 0.8) - quantile(&ordered, 0.2);
+    let median = quantile(&sorted(targets(series).collect()), 0.5);
+    let range = 2.0 * quantile(&sorted(targets(series).map(|value| (value - median).abs()).collect()), 0.5);
     if range > 0.0 { range } else { super::readings::spread(targets(series)) }
 }
 

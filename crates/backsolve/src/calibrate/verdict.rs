@@ -17,6 +17,8 @@ use report::{significant, with_error};
 
 /// A base of a fractional power may undershoot zero by this share through discretisation alone.
 const UNDERSHOOT: f64 = 0.1;
+/// A balance that misses by this share is worth a warning.
+const IMBALANCE: f64 = 0.02;
 
 pub fn conclude(
     refined: &Refined,
@@ -68,6 +70,11 @@ pub fn conclude(
     judge_unknowns(problem, x, &bars, &mut summary);
     judge_rivals(refined, &bars, rivals, &mut summary);
     judge_discretisation(refined, &mut summary);
+    summary.balances = problem.balances(x, &objective.resolutions);
+    for balance in summary.balances.iter().filter(|balance| balance.relative_error > IMBALANCE) {
+        let (state, percent) = (&balance.state, significant(100.0 * balance.relative_error, 2));
+        summary.warnings.push(format!("The balance of the equation of `{state}` is off by {percent}% of what it turns over, so fluxes at the ends and totals may be off by as much."));
+    }
     summary.notes.extend(super::contribution::of_sensors(refined, &problem.unknowns()));
     let mut parameters = problem.scope.parameters.iter();
     summary.unknowns.retain(|_, _| parameters.next().is_some_and(|parameter| parameter.function.is_none()));

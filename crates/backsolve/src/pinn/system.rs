@@ -3,7 +3,7 @@
 use crate::error::Error;
 use crate::problem::{Points, Problem};
 use formula::{Axis, Id, Symbol};
-use pde::{Condition, Place, State};
+use pde::{Condition, Place, State, Trigger};
 use pinn::{Coordinate, Domain, Region, Statement, System};
 
 /// With more experiments than this, one network over all of them cannot resolve each.
@@ -30,8 +30,14 @@ impl Problem {
                 format!("smooth it, or {USE_SOLVER}"),
             )
         };
-        if let Some(jump) = self.equations.jumps.first() {
-            return Err(refuse(Some(jump.line), "a jump of a state"));
+        let (mut graph, mut jumps) = (self.scope.graph.clone(), Vec::new());
+        for pde::Jump { state, value, trigger, line } in &self.equations.jumps {
+            let Trigger::Times(times) = trigger else { return Err(refuse(Some(*line), "a jump on an event")) };
+            let own = state.id(&mut graph);
+            let is_added = graph.partial(*value, own) == Id::ONE;
+            let change =
+                if is_added { graph.substitute(*value, &[(own, Id::ZERO)]) } else { graph.subtract(*value, own) };
+            jumps.extend(times.iter().map(|&time| pinn::Jump { state: symbol(*state), time, change, line: *line }));
         }
         if let Some(sought) = self.scope.sought.iter().find(|sought| sought.declared.edges > Some(0)) {
             let remedy = format!("remove `edges`, or {USE_SOLVER}");
@@ -68,7 +74,6 @@ impl Problem {
             }));
         }
         let states = self.spec.states.iter().filter_map(|state| self.scope.state(&state.0.name)).map(symbol).collect();
-        let graph = self.scope.graph.clone();
         let system = System {
             graph,
             coordinates,
@@ -76,6 +81,7 @@ impl Problem {
             settings: self.experiments()?,
             states,
             statements,
+            jumps,
             ..System::default()
         };
         let observed: Vec<Id> = self.quantities.iter().map(|quantity| quantity.formula).collect();

@@ -11,9 +11,10 @@ use std::sync::Arc;
 use table::{Column, Table};
 use toml::Value;
 
-/// The labels of each input that holds any. A label's code is its place in the list.
+/// The labels of each input that holds any. A label's code is its place in the list. The set holds the inputs and
+/// labels that no reading is left with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Labels(BTreeMap<String, Vec<String>>);
+pub struct Labels(BTreeMap<String, Vec<String>>, BTreeSet<(String, String)>);
 
 impl Labels {
     /// An input holds labels if its cells are text.
@@ -50,6 +51,24 @@ impl Labels {
         self.0.get(input).map(Vec::as_slice)
     }
 
+    /// Whether a label has readings, and so unknowns of its own.
+    pub fn is_read(&self, input: &str, label: &str) -> bool {
+        !self.1.contains(&(input.into(), label.into()))
+    }
+
+    /// The same labels with those marked that no series has, if there are any.
+    pub fn with_unread(&self, scope: &Scope, series: &[super::Series]) -> Option<Labels> {
+        let mut unread = BTreeSet::new();
+        for (input, labels) in &self.0 {
+            let symbol = scope.named(input)?.symbol;
+            let codes = series.iter().filter_map(|own| own.points.column(symbol)).flatten();
+            let read: HashSet<&str> = codes.filter_map(|&code| self.label(input, code)).collect();
+            let missing = labels.iter().filter(|label| !read.is_empty() && !read.contains(&label[..]));
+            unread.extend(missing.map(|label| (input.clone(), label.clone())));
+        }
+        (unread != self.1).then(|| Labels(self.0.clone(), unread))
+    }
+
     /// The labels of every column of text, for a model that has no data yet.
     pub fn of_table(table: &Table) -> Labels {
         let labels = |column: usize| {
@@ -61,6 +80,7 @@ impl Labels {
                 .filter(|&column| !table.is_mostly_numeric(column) && table.timestamps(column).is_err())
                 .map(labels)
                 .collect(),
+            BTreeSet::new(),
         )
     }
 

@@ -378,7 +378,7 @@ impl Problem {
     }
 
     /// A formula of a table's own columns, with the values of its leaves. A label may be named
-    /// as it is, as in `well == north`.
+    /// as it is, as in `well == north`, or in quotes.
     #[allow(clippy::type_complexity)]
     fn lower_on_rows(
         &mut self,
@@ -392,6 +392,40 @@ impl Problem {
         let mut columns: Vec<(Id, Vec<f64>)> =
             given.columns.iter().map(|(symbol, values)| (self.scope.graph.symbol(*symbol), values.clone())).collect();
         let names = formula.expr.names();
+        // Columns of text share one list of labels, so that any of them can be compared with any label.
+        let mut labels = indexmap::IndexSet::new();
+        for &name in names.iter().filter(|&&name| bound.iter().all(|local| local.0 != name)) {
+            let input = self.scope.settings().find(|own| own.name == name).map(|own| given.column(own.symbol));
+            let cells: Vec<String> = match (input, self.scope.labels.of(name), sheet.find(name)?) {
+                (Some(Some(codes)), Some(known), _) => {
+                    labels.extend(known.iter().cloned());
+                    codes.iter().map(|&code| self.scope.labels.label(name, code).unwrap_or_default().into()).collect()
+                }
+                (None, _, Some(column))
+                    if !sheet.table.is_mostly_numeric(column) && sheet.table.readings(column).is_err() =>
+                {
+                    used.push(column);
+                    (0..given.rows).map(|row| sheet.table.text(row, column).into()).collect()
+                }
+                _ => continue,
+            };
+            locals.push((name, self.scope.graph.fresh(Uses::NOTHING)));
+            columns.push((
+                locals[locals.len() - 1].1,
+                cells.into_iter().map(|cell| labels.insert_full(cell).0 as f64).collect(),
+            ));
+        }
+        for (name, label) in &formula.quoted {
+            if labels.is_empty() {
+                let message = format!("`{label}` is in quotes, but is compared with no column of text");
+                return Err(formula.error(&self.source, message, "write numbers without quotes"));
+            }
+            let (code, is_new) = labels.insert_full(label.clone());
+            self.warnings.extend(
+                is_new.then(|| format!("`where` names `{label}`, which no row of {} has.", sheet.table.name())),
+            );
+            locals.push((name, self.scope.graph.constant(code as f64)));
+        }
         for &name in &names {
             let is_number = self
                 .spec
@@ -405,9 +439,7 @@ impl Problem {
             {
                 continue;
             }
-            let code =
-                names.iter().find_map(|input| self.scope.labels.of(input)?.iter().position(|label| label == name));
-            if let Some(code) = code {
+            if let Some(code) = labels.get_index_of(name) {
                 locals.push((name, self.scope.graph.constant(code as f64)));
             } else if let Some(column) = sheet.find(name)? {
                 let value = |reading| {

@@ -39,6 +39,8 @@ impl Text {
 pub struct Formula {
     pub text: Text,
     pub expr: Expr,
+    /// The labels that stand in quotes, each with the name that it has in `expr`.
+    pub quoted: Vec<(String, String)>,
 }
 
 impl Formula {
@@ -185,6 +187,25 @@ impl<'a> Entry<'a> {
         let text = Text { text, origin: self.origin.clone() };
         let expr = syntax::formula(&text.text)
             .map_err(|error| text.error(self.source, &error.span, error.message, error.remedy))?;
-        Ok(Formula { text, expr })
+        Ok(Formula { text, expr, quoted: Vec::new() })
+    }
+
+    /// A formula in which labels may stand in quotes. Each is parsed as a name of its own length, which keeps the spans.
+    pub fn filter(&self) -> Result<Formula, Error> {
+        let Value::String(text) = self.value else { return self.formula() };
+        let (mut plain, mut quoted) = (text.clone(), Vec::new());
+        let mut letters = 'a'..='z';
+        while let Some(open) = plain.find(['\'', '"']) {
+            let Some((length, letter)) = plain[open + 1..].find(&plain[open..=open]).zip(letters.next()) else {
+                return Err(self.error("a quote is never closed, or there are over 26 labels", "write well == 'north'"));
+            };
+            let name = format!("_{letter}{}", "_".repeat(length));
+            plain.replace_range(open..open + length + 2, &name);
+            quoted.push((name, text[open + 1..][..length].trim().into()));
+        }
+        let text = Text { text: text.clone(), origin: self.origin.clone() };
+        let expr = syntax::formula(&plain)
+            .map_err(|error| text.error(self.source, &error.span, error.message, error.remedy))?;
+        Ok(Formula { text, expr, quoted })
     }
 }

@@ -5,6 +5,8 @@ mod data;
 mod density;
 mod describe;
 mod entry;
+mod fronts;
+mod law;
 mod link;
 mod lookup;
 mod lower;
@@ -22,6 +24,7 @@ mod vectors;
 pub(crate) use columns::{Labels, Sheet};
 pub use data::Role;
 pub(crate) use data::{Series, Sigma};
+pub(crate) use law::Law;
 pub(crate) use link::{Curve, Link, linked};
 pub(crate) use model::Model;
 pub(crate) use points::{BATCH, Points};
@@ -66,12 +69,18 @@ pub struct Problem {
     /// For each table under [[data]], the headings that it leaves unused.
     unused: Vec<(String, Vec<String>)>,
     pub(crate) warnings: Vec<String>,
+    /// How the equations were changed to make them solvable.
+    remarks: Vec<String>,
 }
 
 impl Problem {
     /// Reads and checks a problem and the tables that it names.
     pub fn new(source: Source) -> Result<Problem, Error> {
-        let mut problem = Problem::without_data(source, None)?;
+        Problem::with_labels(source, None)
+    }
+
+    fn with_labels(source: Source, labels: Option<Labels>) -> Result<Problem, Error> {
+        let mut problem = Problem::without_data(source, labels)?;
         let data = problem.spec.data.clone();
         let best_fidelity = data.iter().map(|data| data.fidelity).max().unwrap_or(0);
         let mut errors = Errors::default();
@@ -79,6 +88,9 @@ impl Problem {
             errors.keep(problem.read_data(data, best_fidelity));
         }
         errors.check()?;
+        if let Some(labels) = problem.scope.labels.with_unread(&problem.scope, &problem.series) {
+            return Problem::with_labels(problem.source, Some(labels));
+        }
         problem.set_readings_aside();
         problem.take_earlier_guesses();
         match problem.scope.sought.len() == problem.source.representations.len() {
@@ -138,8 +150,10 @@ impl Problem {
             series: Vec::new(),
             unused: Vec::new(),
             warnings: Vec::new(),
+            remarks: Vec::new(),
         };
         problem.check_overrides()?;
+        problem.soften_fronts();
         let graph = &problem.scope.graph;
         let inputs = graph.within(&problem.equations.formulas()).into_iter().filter_map(|id| match *graph.node(id) {
             Node::Symbol(input @ Symbol::Input(_)) => Some(input),
@@ -155,6 +169,7 @@ impl Problem {
             let remedy = "`solve` takes two or three with method = \"pinn\" or \"auto\"";
             return Err(Error::input("the solver takes one coordinate of space, beside time `t`", remedy));
         }
+        self.read_fluxes_weakly(graph, observed);
         let mut equations = self.equations.clone();
         for series in &self.series {
             let typical = series.values.iter().sum::<f64>() / series.values.len() as f64;
@@ -169,7 +184,7 @@ impl Problem {
 
     /// What the reader of the tables skipped or assumed, and the columns that nothing uses.
     pub(crate) fn notes(&self) -> Vec<String> {
-        let mut notes = self.source.notes();
+        let mut notes = [self.source.notes(), self.remarks.clone()].concat();
         for (index, (file, headings)) in self
             .unused
             .iter()

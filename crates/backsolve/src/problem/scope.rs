@@ -196,6 +196,9 @@ impl Scope {
             {
                 let mut chosen = self.graph.constant(f64::NAN);
                 for (code, label) in labels.iter().enumerate().take(MOST_UNKNOWNS + 1) {
+                    if !self.labels.is_read(&of.name, label) {
+                        continue;
+                    }
                     let (value, code) =
                         (self.parameter(number(format!("{name}[{label}]"))), self.graph.constant(code as f64));
                     let test = self.graph.binary(formula::Binary::Equal, input, code);

@@ -441,7 +441,7 @@ fn data(entry: &Entry) -> Result<Data, Error> {
         at: at.iter().map(|entry| (key(entry), entry.value.clone())).collect(),
         sigma: sigma.unwrap_or_default(),
         log: entry.optional("log", Entry::flag)?.unwrap_or(false),
-        filter: entry.optional("where", Entry::formula)?,
+        filter: entry.optional("where", Entry::filter)?,
         validate: entry.optional("use", |role| role.choice(&[("fit", false), ("validate", true)]))?.unwrap_or(false),
         fidelity: entry.optional("fidelity", level)?.unwrap_or(i64::MAX),
         linear_relation: entry.optional("relation", |relation| relation.choice(&[("linear", true)]))?.unwrap_or(false),

@@ -26,6 +26,8 @@ pub struct Sampled<'a> {
 impl Problem {
     /// The formula and the points that give a function at a column of values for each argument.
     pub(crate) fn function_query(&mut self, index: usize, columns: &[Vec<f64>]) -> (formula::Id, Points) {
+        // A function needs no states, and a network would not know the new formula.
+        self.network = None;
         let (mut points, mut arguments) = (Points::new(columns[0].len()), Vec::new());
         for (k, column) in columns.iter().enumerate() {
             let symbol = Symbol::Fresh(u32::MAX - k as u32, Uses::NOTHING);

@@ -85,6 +85,10 @@ impl Solution {
                 statistics.aic, statistics.bic, statistics.readings, summary.starts
             ));
         }
+        if !summary.balances.is_empty() {
+            page.heading("Balance");
+            page.table(&Summary::BALANCE_HEADINGS, &summary.balance_rows());
+        }
         if (2..=12).contains(&summary.correlations.len()) {
             page.heading("Correlations");
             let headings: Vec<&str> = [""].into_iter().chain(summary.correlations.keys().map(String::as_str)).collect();

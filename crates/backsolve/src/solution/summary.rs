@@ -199,6 +199,23 @@ pub struct Discretisation {
     pub share_of_allowed: f64,
 }
 
+/// The budget of a conservation law, from the start to the last reading; of a steady one, per unit of time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Balance {
+    /// The state that the equation belongs to.
+    pub state: String,
+    /// The growth of what is stored.
+    pub stored: f64,
+    /// What entered through the lower and the upper end.
+    pub inflow: [f64; 2],
+    /// What the other terms added.
+    pub sources: f64,
+    /// The first less the others.
+    pub error: f64,
+    /// Its size over half the sum of theirs, or over 1% of the amount present if that is more.
+    pub relative_error: f64,
+}
+
 /// Another minimum that fits about as well.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rival {
@@ -229,6 +246,8 @@ pub struct Summary {
     pub tables: Vec<TableFit>,
     /// Figures for comparing models.
     pub statistics: Statistics,
+    /// The budget of each conservation law.
+    pub balances: Vec<Balance>,
     /// The mesh and the steps, if anything was solved numerically.
     pub discretisation: Option<Discretisation>,
     /// The network that gives the states, on the pinn route.
@@ -320,6 +339,21 @@ impl Summary {
             ]
         };
         self.tables.iter().map(row).collect()
+    }
+
+    pub(crate) const BALANCE_HEADINGS: [&str; 6] =
+        ["equation of", "stored", "in at the lower end", "in at the upper end", "sources", "error"];
+
+    pub(crate) fn balance_rows(&self) -> Vec<Vec<String>> {
+        let row = |own: &Balance| {
+            let terms = [own.stored, own.inflow[0], own.inflow[1], own.sources].map(|term| significant(term, 4));
+            [own.state.clone()]
+                .into_iter()
+                .chain(terms)
+                .chain([format!("{}%", significant(100.0 * own.relative_error, 2))])
+                .collect()
+        };
+        self.balances.iter().map(row).collect()
     }
 
     /// The notes, with a sentence on each function and on the discretisation.

@@ -10,7 +10,7 @@ use estimate::design::{rounded, scattered};
 use estimate::empirical::{quantile, sorted};
 use formula::{Node, Symbol, Uses};
 use report::significant;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use table::Column;
 
@@ -21,6 +21,8 @@ const NEW_EXPERIMENTS: usize = 32;
 const VARIATION: f64 = 0.1;
 /// The error of a quantity that was never measured, as a share of its spread.
 const ASSUMED_ERROR: f64 = 0.02;
+/// Repeats share their errors more than the model allows, so points this close count as one.
+const ALIKE: f64 = 0.05;
 /// The most derivatives that are held: 400 MB.
 const MOST_DERIVATIVES: usize = 50_000_000;
 
@@ -31,6 +33,7 @@ pub struct Candidates {
     sigmas: Vec<f64>,
     /// A row for each measurement: its derivatives in the unknowns, over its error.
     pub gradients: Vec<f64>,
+    extents: HashMap<Symbol, [f64; 2]>,
     assumed: Vec<String>,
 }
 
@@ -209,7 +212,8 @@ impl Candidates {
             let is_usable = (value / sigma + row.iter().sum::<f64>()).is_finite();
             row.iter_mut().for_each(|entry| *entry = if is_usable { *entry / sigma } else { 0.0 });
         }
-        Ok(Candidates { sets: described, values, sigmas, gradients: jacobian, assumed: Vec::new() })
+        let extents = all.columns.iter().map(|(symbol, column)| (*symbol, fusion::extent(column))).collect();
+        Ok(Candidates { sets: described, values, sigmas, gradients: jacobian, extents, assumed: Vec::new() })
     }
 
     /// The set that a measurement belongs to, and its row there.
@@ -219,6 +223,16 @@ impl Candidates {
             (index, set) = (index - self.sets[set].1.rows, set + 1);
         }
         (&self.sets[set], index)
+    }
+
+    /// Whether two measurements all but repeat each other. Near the lower end of a range, small gaps count for more.
+    pub fn are_alike(&self, a: usize, b: usize) -> bool {
+        let [(set, a), (other, b)] = [a, b].map(|index| self.locate(index));
+        let is_near = |(symbol, column): &(Symbol, Vec<f64>)| {
+            let [low, high] = self.extents[symbol];
+            (column[a] - column[b]).abs() <= ALIKE * (column[a].max(column[b]) - low).max(1e-3 * (high - low))
+        };
+        std::ptr::eq(set, other) && set.1.columns.iter().all(is_near)
     }
 
     pub fn columns(&self, problem: &Problem, chosen: &[usize]) -> Vec<(String, Column)> {
@@ -232,11 +246,15 @@ impl Candidates {
                 columns.push((variable.name.clone(), problem.scope.labels.column(&variable.name, cells)));
             }
         }
-        let picked = |all: &[f64]| Column::Numbers(chosen.iter().map(|&index| all[index]).collect());
+        let picked = |all: &[f64], digits: usize| {
+            Column::Numbers(
+                chosen.iter().map(|&index| significant(all[index], digits).parse().unwrap_or(f64::NAN)).collect(),
+            )
+        };
         columns.extend([
             ("to measure".into(), Column::Text(located.iter().map(|(set, _)| set.0.clone()).collect())),
-            ("expected value".into(), picked(&self.values)),
-            ("its error".into(), picked(&self.sigmas)),
+            ("expected value".into(), picked(&self.values, 5)),
+            ("its error".into(), picked(&self.sigmas, 2)),
         ]);
         columns
     }

@@ -183,7 +183,6 @@ impl Solution {
             } else if let Some(index) = scope.sought.iter().position(|own| own.name() == name) {
                 let (sought, shape) = (&scope.sought[index], &scope.sought[index].representation.shape);
                 let (formula, points) = problem.function_query(index, &shape.columns(&shape.nodes()));
-                problem.network = None;
                 let Linear { values, mut jacobian } = problem.linear(&[Query { formula, points: &points }], x)?;
                 // A function that spans decades is judged by its logarithm.
                 for (row, value) in jacobian.chunks_exact_mut(x.len()).zip(&values) {
@@ -228,7 +227,7 @@ impl Solution {
             Design::new(along(&candidates.gradients), aims.iter().map(|aim| along(&aim.gradients)).collect());
         let before = design.sds();
         let (chosen, gains): (Vec<usize>, Vec<f64>) =
-            std::iter::from_fn(|| design.take_best()).take(request.count).unzip();
+            std::iter::from_fn(|| design.take_best(|a, b| candidates.are_alike(a, b))).take(request.count).unzip();
         let outlook = aims.iter().zip(before.into_iter().zip(design.sds())).map(|(aim, (now, after))| {
             // A function's sd is given at its median, since it is judged on the scale of its link.
             let slope = |sought: &crate::problem::Sought| Some(sought.link().slope(self.typical_value(&aim.name)?));

@@ -1,11 +1,13 @@
 //! The command as a user meets it: files in, and text, folders and an exit status out.
 
+mod advice;
 mod bad_input;
 mod closed_forms;
 mod distributions;
 mod docs;
 mod examples;
 mod meshes;
+mod models;
 mod mutations;
 mod posterior;
 mod results;
@@ -101,6 +103,11 @@ impl Run {
 /// A table of `value` at each of `places`, under two headings such as `t,y`.
 fn table(headings: &str, places: impl IntoIterator<Item = f64>, mut value: impl FnMut(f64) -> f64) -> String {
     places.into_iter().fold(format!("{headings}\n"), |text, at| text + &format!("{at:e},{:e}\n", value(at)))
+}
+
+#[track_caller]
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
 /// A figure of an unknown in result.json, such as its `value` or `sd`.

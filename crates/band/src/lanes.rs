@@ -1,59 +1,84 @@
-//! Derivatives in four parameters travel together, so that every linear operation on them is SIMD.
+//! Derivatives travel in groups, so that every linear operation on them is SIMD.
 
+use bytemuck::{Pod, Zeroable};
 use std::ops::{Add, AddAssign, Mul, Sub};
 
-/// How many travel together.
-pub const WIDTH: usize = 4;
+/// How many derivatives a [`Lanes`] holds.
+pub const WIDTH: usize = Lanes::WIDTH;
 
-/// What the linear operations act on: a number, or a group of derivatives.
+/// What the linear operations act on: a number, or a group of them side by side.
 pub trait Linear:
-    Copy + Default + Add<Output = Self> + Sub<Output = Self> + AddAssign + Mul<f64, Output = Self>
+    Pod + Default + PartialEq + Send + Sync + Add<Output = Self> + Sub<Output = Self> + AddAssign + Mul<f64, Output = Self>
 {
+    /// How many numbers it holds.
+    const WIDTH: usize = size_of::<Self>() / size_of::<f64>();
 }
 
 impl Linear for f64 {}
-impl Linear for Lanes {}
 
-/// One group of derivatives.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[repr(align(32))]
-pub struct Lanes(pub [f64; WIDTH]);
+macro_rules! group {
+    ($(#[$doc:meta])* $name:ident, $width:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        #[repr(C, align(32))]
+        pub struct $name(pub [f64; $width]);
+
+        // SAFETY: it is an array of numbers whose size is a multiple of its alignment, so it has no padding.
+        #[expect(unsafe_code)]
+        unsafe impl Zeroable for $name {}
+        #[expect(unsafe_code)]
+        unsafe impl Pod for $name {}
+
+        impl Linear for $name {}
+
+        impl Add for $name {
+            type Output = $name;
+            #[inline(always)]
+            fn add(self, other: $name) -> $name {
+                $name(std::array::from_fn(|lane| self.0[lane] + other.0[lane]))
+            }
+        }
+
+        impl Sub for $name {
+            type Output = $name;
+            #[inline(always)]
+            fn sub(self, other: $name) -> $name {
+                $name(std::array::from_fn(|lane| self.0[lane] - other.0[lane]))
+            }
+        }
+
+        impl AddAssign for $name {
+            #[inline(always)]
+            fn add_assign(&mut self, other: $name) {
+                *self = *self + other;
+            }
+        }
+
+        impl Mul<f64> for $name {
+            type Output = $name;
+            #[inline(always)]
+            fn mul(self, factor: f64) -> $name {
+                $name(std::array::from_fn(|lane| self.0[lane] * factor))
+            }
+        }
+    };
+}
+
+group!(
+    /// Derivatives in four parameters.
+    Lanes,
+    4
+);
+group!(
+    /// The adjoints of sixteen readings, which share each pass over the factors.
+    Wide,
+    16
+);
 
 impl Lanes {
     /// One group out of a whole gradient; past its end the derivatives are zero.
     pub fn of(gradient: &[f64], group: usize) -> Lanes {
         Lanes(std::array::from_fn(|lane| gradient.get(group * WIDTH + lane).copied().unwrap_or(0.0)))
-    }
-}
-
-impl Add for Lanes {
-    type Output = Lanes;
-    #[inline(always)]
-    fn add(self, other: Lanes) -> Lanes {
-        Lanes(std::array::from_fn(|lane| self.0[lane] + other.0[lane]))
-    }
-}
-
-impl Sub for Lanes {
-    type Output = Lanes;
-    #[inline(always)]
-    fn sub(self, other: Lanes) -> Lanes {
-        Lanes(std::array::from_fn(|lane| self.0[lane] - other.0[lane]))
-    }
-}
-
-impl AddAssign for Lanes {
-    #[inline(always)]
-    fn add_assign(&mut self, other: Lanes) {
-        *self = *self + other;
-    }
-}
-
-impl Mul<f64> for Lanes {
-    type Output = Lanes;
-    #[inline(always)]
-    fn mul(self, factor: f64) -> Lanes {
-        Lanes(std::array::from_fn(|lane| self.0[lane] * factor))
     }
 }
 
@@ -65,8 +90,13 @@ pub fn add_scaled<T: Linear>(target: &mut [T], factor: f64, source: &[T]) {
     }
 }
 
-/// The sum of the values, each times its weight.
+/// The weighted sum of the values.
 #[inline(always)]
 pub fn dot<T: Linear>(weights: &[f64], values: &[T]) -> T {
     weights.iter().zip(values).fold(T::default(), |sum, (&weight, &value)| sum + value * weight)
+}
+
+/// Whether any entry is not zero.
+pub fn has_any<T: Linear>(values: &[T]) -> bool {
+    values.iter().any(|value| *value != T::default())
 }

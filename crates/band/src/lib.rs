@@ -6,7 +6,7 @@
 
 pub mod lanes;
 
-use crate::lanes::{Linear, add_scaled, dot};
+use crate::lanes::{Linear, dot};
 use multiversion::multiversion;
 
 /// The diagonal stays the pivot unless another candidate is this much larger.
@@ -126,14 +126,14 @@ impl Band {
     }
 
     #[inline(always)]
-    fn solve_transposed(&self, vector: &mut [f64]) {
+    fn solve_transposed<T: Linear>(&self, vector: &mut [T]) {
         for k in 0..self.size {
             let value = vector[k] * self.inverse_diagonal[k];
             vector[k] = value;
-            add_scaled(&mut vector[k + 1..], -value, self.upper(k));
+            subtract_multiple(&mut vector[k + 1..], value, self.upper(k));
         }
         for k in (0..self.size).rev() {
-            vector[k] -= dot(self.lower(k), &vector[k + 1..]);
+            vector[k] = vector[k] - dot(self.lower(k), &vector[k + 1..]);
             vector.swap(k, self.pivots[k]);
         }
     }
@@ -143,9 +143,7 @@ impl Band {
         for k in 0..self.size {
             vector.swap(k, self.pivots[k]);
             let value = vector[k];
-            for (target, &multiplier) in vector[k + 1..].iter_mut().zip(self.lower(k)) {
-                *target = *target - value * multiplier;
-            }
+            subtract_multiple(&mut vector[k + 1..], value, self.lower(k));
         }
         for k in (0..self.size).rev() {
             // Farthest first: the nearest entry is the one that was computed last.
@@ -154,6 +152,11 @@ impl Band {
             vector[k] = known.fold(vector[k], |rest, (&entry, &value)| rest - value * entry) * self.inverse_diagonal[k];
         }
     }
+}
+
+#[inline(always)]
+fn subtract_multiple<T: Linear>(targets: &mut [T], value: T, entries: &[f64]) {
+    targets.iter_mut().zip(entries).for_each(|(target, &entry)| *target = *target - value * entry);
 }
 
 /// The matrix [A B; C D], with A banded.
@@ -229,15 +232,15 @@ impl Bordered {
     }
 
     /// Solves with the transpose, in place.
-    pub fn solve_transposed(&self, vector: &mut [f64]) {
+    pub fn solve_transposed<T: Linear>(&self, vector: &mut [T]) {
         let size = self.band.size.max(1);
         let (fields, lumped) = vector.split_at_mut(self.band.size);
         lumped
             .iter_mut()
             .zip(self.columns.chunks_exact(size))
-            .for_each(|(value, column)| *value -= dot(column, fields));
+            .for_each(|(value, column)| *value = *value - dot(column, fields));
         self.corner.solve_transposed(lumped);
-        lumped.iter().zip(self.rows.chunks_exact(size)).for_each(|(value, row)| add_scaled(fields, -value, row));
+        lumped.iter().zip(self.rows.chunks_exact(size)).for_each(|(value, row)| subtract_multiple(fields, *value, row));
         self.band.solve_transposed(fields);
     }
 
@@ -280,7 +283,7 @@ fn solve<T: Linear>(matrix: &Bordered, vector: &mut [T]) {
     }
     matrix.corner.solve(lumped);
     for (&value, column) in lumped.iter().zip(matrix.columns.chunks_exact(size)) {
-        fields.iter_mut().zip(column).for_each(|(field, &entry)| *field = *field - value * entry);
+        subtract_multiple(fields, value, column);
     }
 }
 

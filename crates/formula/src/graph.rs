@@ -115,7 +115,8 @@ pub trait Function: Debug + Send + Sync {
     /// Writes a row for each point: the derivatives of [`Function::evaluate`] in those parameters.
     fn gradients(&self, _orders: &[u8], _arguments: &[&[f64]], _parameters: &[f64], _rows: &mut [f64]) {}
 
-    /// Adds the sum of those rows, each times its point's weight, to the gradient of all parameters.
+    /// Adds the sum of those rows, each times its point's weight, to the gradient of all parameters. Several
+    /// sums may lie side by side: each point then has that many weights, and each parameter that many entries.
     fn pull_back(
         &self,
         _orders: &[u8],

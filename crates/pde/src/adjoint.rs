@@ -3,21 +3,24 @@
 //!
 //! It transposes the recurrence of `step.rs`, stage by stage from the end. The forward run keeps its
 //! stages until they pass a budget, then keeps one checkpoint in their place; the backward run
-//! repeats each stretch from its checkpoint.
+//! repeats each stretch from its checkpoint. Many sums share one backward run and its factors, a group to a thread.
 
 use crate::equations::Failure;
 use crate::grid::Grid;
-use crate::lanes::add_scaled;
+use crate::lanes::{Linear, add_scaled};
 use crate::march::restart_length;
-use crate::mesh::Mesh;
-use crate::model::{Model, Run, Work};
+use crate::model::{Derivatives, Model, Run, Work};
 use crate::newton::{Newton, Point};
-use crate::operator::Operator;
+use crate::operator::{Operator, Pulled};
 use crate::probe::{Recorder, Source};
 use crate::resolution::Resolution;
 use crate::sizes::Sizes;
 use crate::step::Stepper;
 use crate::tableau::{A, C, DIAGONAL, LAST, STAGES};
+use rayon::prelude::*;
+
+/// The adjoints that go backward through time together hold at most this many numbers, 1 GB.
+const MOST_HELD: usize = 1 << 27;
 
 /// One step of the plan: of backward Euler, or of the ESDIRK.
 #[derive(Clone, Copy, Debug)]
@@ -31,13 +34,16 @@ struct Move {
 type Stages = Vec<f64>;
 
 /// A run that was recorded for its adjoint.
-#[derive(Clone, Debug)]
-pub struct Tape {
+pub struct Tape<'a> {
     /// The value of each probe.
     pub values: Vec<f64>,
     /// What the run took.
     pub work: Work,
-    mesh: Mesh,
+    model: &'a Model,
+    run: Run<'a>,
+    /// The steady or initial system at its solution, with its factors.
+    first: Operator<'a>,
+    sizes: Sizes,
     start: (f64, Point),
     moves: Vec<Move>,
     /// The first move of each stretch, with the state before it.
@@ -93,28 +99,31 @@ impl Move {
 }
 
 impl Model {
-    /// Solves on the mesh and the steps that a resolution holds, keeping at most `budget` numbers
-    /// besides the checkpoints. `None` for a model with jumps, events or moving marks, or a resolution
-    /// with no steps: those take forward sensitivities.
-    pub fn record(&self, resolution: &Resolution, run: &Run, budget: usize) -> Option<Result<Tape, Failure>> {
-        let is_plain = self.jumps.is_empty() && self.guards.is_empty() && !self.has_moving_marks();
-        (is_plain && (self.marching.is_none() || resolution.time.is_some()))
-            .then(|| self.record_plain(resolution, run, budget))
+    /// Solves on the mesh and the steps that a resolution holds, keeping at most `budget` numbers besides the
+    /// checkpoints. `None` for a model without an adjoint, or a resolution with no steps.
+    pub fn record<'a>(
+        &'a self,
+        resolution: &Resolution,
+        run: &Run<'a>,
+        budget: usize,
+    ) -> Option<Result<Tape<'a>, Failure>> {
+        (self.has_adjoint() && (self.marching.is_none() || resolution.time.is_some()))
+            .then(|| self.record_plain(resolution, Run { derivatives: Derivatives::None, ..*run }, budget))
     }
 
-    fn record_plain(&self, resolution: &Resolution, run: &Run, budget: usize) -> Result<Tape, Failure> {
-        let mesh = self.mesh(resolution, run)?;
-        let newton = |system| Newton::new(Operator::new(system, &mesh, run.parameters, run.inputs, 0), 0);
+    fn record_plain<'a>(&'a self, resolution: &Resolution, run: Run<'a>, budget: usize) -> Result<Tape<'a>, Failure> {
+        let mesh = self.mesh(resolution, &run)?;
         let time = resolution.time.as_ref().map_or(f64::NAN, |plan| plan.vertices[0]);
-        let (mut first, mut sizes) = (newton(&self.first), self.sizes(&mesh, resolution));
-        let start = self.first_state(&mut first, resolution, run, time, &mut sizes)?;
+        let (mut first, mut sizes) = (Newton::new(&self.first, &mesh, &run), self.sizes(&mesh, resolution));
+        let start = self.first_state(&mut first, resolution, &run, time, &mut sizes)?;
         sizes.reach(&start.unknowns);
+        first.linearise(&start.unknowns, &mut sizes, true)?;
         let mut recorder = Recorder::new(run.probes, &mesh, 0);
         recorder.record(if time.is_nan() { f64::INFINITY } else { time }, &Source::Instant(&start));
         let (moves, tolerance) = (resolution.time.as_ref().map_or(Vec::new(), moves), resolution.step_tolerance());
-        let (mut work, mut checkpoints, mut kept) = (first.work, Vec::new(), Stages::new());
+        let (mut work, mut checkpoints, mut kept) = (self.work_of(&first), Vec::new(), Stages::new());
         if let Some(system) = &self.marching {
-            let mut stepper = Stepper::new(newton(system), &start, sizes, tolerance, time);
+            let mut stepper = Stepper::new(Newton::new(system, &mesh, &run), &start, sizes.clone(), tolerance, time);
             stepper.newton.prepare(time, 1.0, &[], &[]);
             stepper.newton.store(&mut stepper.stages[0]);
             for (index, step) in moves.iter().enumerate() {
@@ -129,95 +138,156 @@ impl Model {
                     recorder.record(step.times[1], source);
                 })?;
             }
-            work += stepper.newton.work;
+            work += self.work_of(&stepper.newton);
         }
-        let values = recorder.values;
-        drop(first);
-        Ok(Tape { values, work, mesh, start: (time, start), moves, checkpoints, last_stretch: kept, tolerance })
+        let (values, first, start) = (recorder.values, first.operator, (time, start));
+        Ok(Tape {
+            values,
+            work,
+            model: self,
+            run,
+            first,
+            sizes,
+            start,
+            moves,
+            checkpoints,
+            last_stretch: kept,
+            tolerance,
+        })
+    }
+}
+
+/// The weights that one group of sums puts on the stages of the step at hand.
+struct Adjoint<'w, T> {
+    by_probe: &'w [T],
+    /// Whether the backward run has reached any of its probes.
+    is_under_way: bool,
+    by_unknown: [Vec<T>; STAGES],
+    by_rate: [Vec<T>; STAGES],
+    /// On the storages at the step's end, and at its start.
+    by_storage: Vec<T>,
+    by_start: Vec<T>,
+    by_memory: Vec<T>,
+    pulled: Pulled<T>,
+}
+
+impl<'w, T: Linear> Adjoint<'w, T> {
+    fn new(by_probe: &'w [T], operator: &Operator, parameters: usize) -> Self {
+        let memories = || vec![T::default(); operator.memories()];
+        Adjoint {
+            by_probe,
+            is_under_way: false,
+            by_unknown: std::array::from_fn(|_| vec![T::default(); operator.unknowns()]),
+            by_rate: std::array::from_fn(|_| memories()),
+            by_storage: memories(),
+            by_start: memories(),
+            by_memory: memories(),
+            pulled: Pulled::new(parameters, Some(operator)),
+        }
     }
 
-    /// Adds to `gradient` that of Σ weight·probe, for the run that made the tape. Returns the work.
-    pub fn pull_back(&self, tape: &Tape, run: &Run, weights: &[f64], gradient: &mut [f64]) -> Result<Work, Failure> {
-        let (mesh, (time, start)) = (&tape.mesh, &tape.start);
-        let operator = |system| Operator::new(system, mesh, run.parameters, run.inputs, 0);
-        let size = start.unknowns.len();
-        let mut by_unknown: [Vec<f64>; STAGES] = std::array::from_fn(|_| vec![0.0; size]);
-        let mut work = Work::default();
-        let mut sizes = self.sizes(mesh, &Resolution::new(tape.tolerance, None, None));
-        sizes.weigh(&start.unknowns);
-        if let Some(system) = &self.marching {
-            let mut newton = Newton::new(operator(system), 0);
-            let memories = newton.memory.len();
-            let mut by_rate: [Vec<f64>; STAGES] = std::array::from_fn(|_| vec![0.0; memories]);
-            let [mut by_storage, mut by_start, mut by_memory] = [(); 3].map(|()| vec![0.0; memories]);
-            let mut end = tape.moves.len();
-            for (first, point, own_sizes) in tape.checkpoints.iter().rev() {
-                let mut repeated = Stages::new();
-                if end < tape.moves.len() {
-                    let mut stepper =
-                        Stepper::new(Newton::new(operator(system), 0), point, own_sizes.clone(), tape.tolerance, *time);
-                    stepper.stages[0].copy(point);
-                    tape.moves[*first..end]
-                        .iter()
-                        .try_for_each(|step| step.take(&mut stepper, &mut repeated, |_| {}))?;
-                    work += stepper.newton.work;
-                }
-                let mut kept =
-                    if end < tape.moves.len() { &repeated } else { &tape.last_stretch }.rchunks_exact(size + memories);
-                for (index, step) in tape.moves.iter().enumerate().take(end).skip(*first).rev() {
-                    if !step.is_euler {
-                        // The Euler steps before this one read nothing, so their probes fell to it.
-                        let after = tape.moves[..index]
-                            .iter()
-                            .rfind(|earlier| !earlier.is_euler)
-                            .map_or(*time, |earlier| earlier.times[1]);
-                        run.probes.spread_over_step(mesh, weights, (after, index == 2), step.times, &mut by_unknown);
-                    }
-                    for ((stage, time, shift), record) in step.stages().rev().zip(&mut kept) {
-                        newton.memory.copy_from_slice(&record[size..]);
-                        newton.prepare(time, shift, &[], &[]);
-                        by_storage.iter_mut().for_each(|entry| *entry *= f64::from(stage == LAST));
-                        add_scaled(&mut by_storage, shift, &by_rate[stage]);
-                        by_memory.iter_mut().zip(&by_rate[stage]).for_each(|(entry, rate)| *entry = -shift * rate);
-                        newton.pull_back(
-                            &record[..size],
-                            &mut sizes,
-                            &by_storage,
-                            &mut by_unknown[stage],
-                            &mut by_memory,
-                            gradient,
-                        )?;
-                        add_scaled(&mut by_start, 1.0, &by_memory);
-                        for (by_rate, weight) in by_rate.iter_mut().zip(if step.is_euler { &[] } else { A[stage] }) {
-                            add_scaled(by_rate, weight * (step.times[1] - step.times[0]), &by_memory);
-                        }
-                        by_unknown[stage].fill(0.0);
-                        by_rate[stage].fill(0.0);
-                    }
-                    by_unknown.swap(0, LAST);
-                    by_rate.swap(0, LAST);
-                    std::mem::swap(&mut by_storage, &mut by_start);
-                    by_start.fill(0.0);
-                }
-                end = *first;
-            }
-            newton.prepare(*time, 1.0, &[], &[]);
-            newton.operator.linearise(&start.unknowns);
-            newton.operator.pull_storages(&by_storage, &mut by_unknown[LAST], gradient);
-            newton.operator.flush(gradient);
-            work += newton.work;
+    fn pull_stage(&mut self, operator: &Operator, step: Move, stage: usize, shift: f64) {
+        if stage != LAST {
+            self.by_storage.fill(T::default());
         }
-        run.probes.spread_over_instant(
-            mesh,
-            weights,
-            if time.is_nan() { f64::INFINITY } else { *time },
-            &mut by_unknown[LAST],
-        );
-        let mut first = Newton::new(operator(&self.first), 0);
-        first.prepare(*time, 0.0, &[], &[]);
-        first.pull_back(&start.unknowns, &mut sizes, &[], &mut by_unknown[LAST], &mut [], gradient)?;
-        first.operator.flush(gradient);
-        work += first.work;
-        Ok(work)
+        add_scaled(&mut self.by_storage, shift, &self.by_rate[stage]);
+        self.by_memory.iter_mut().zip(&self.by_rate[stage]).for_each(|(entry, &rate)| *entry = rate * -shift);
+        operator.pull_storages(&self.by_storage, &mut self.by_unknown[stage], &mut self.pulled);
+        operator.pull_solution(&mut self.by_unknown[stage], &mut self.by_memory, &mut self.pulled);
+        add_scaled(&mut self.by_start, 1.0, &self.by_memory);
+        for (by_rate, weight) in self.by_rate.iter_mut().zip(if step.is_euler { &[] } else { A[stage] }) {
+            add_scaled(by_rate, weight * (step.times[1] - step.times[0]), &self.by_memory);
+        }
+        self.by_unknown[stage].fill(T::default());
+        self.by_rate[stage].fill(T::default());
+    }
+
+    /// The start of a step is the end of the one before.
+    fn step_back(&mut self) {
+        self.by_unknown.swap(0, LAST);
+        self.by_rate.swap(0, LAST);
+        std::mem::swap(&mut self.by_storage, &mut self.by_start);
+        self.by_start.fill(T::default());
+    }
+}
+
+impl Tape<'_> {
+    /// For each group of weights on the probes, gives `take` the group's number and the gradient of Σ weight·probe.
+    pub fn pull_back<T: Linear>(&self, weights: &[&[T]], take: &(dyn Fn(usize, &[T]) + Sync)) -> Result<(), Failure> {
+        let (mesh, parameters, time) = (&self.first.mesh, self.run.parameters.len(), self.start.0);
+        let finish = |group: usize, mut by_unknown: Vec<T>, mut pulled: Pulled<T>| {
+            let until = if time.is_nan() { f64::INFINITY } else { time };
+            self.run.probes.spread_over_instant(mesh, weights[group], until, &mut by_unknown);
+            self.first.pull_solution(&mut by_unknown, &mut [], &mut pulled);
+            drop(by_unknown);
+            take(group, &pulled.gradient);
+        };
+        let Some(system) = &self.model.marching else {
+            let steady =
+                |group| finish(group, vec![T::default(); self.first.unknowns()], Pulled::new(parameters, None));
+            match weights.len() {
+                1 => steady(0),
+                groups => (0..groups).into_par_iter().filter(|_| !halt::requested()).for_each(steady),
+            }
+            return Ok(());
+        };
+        let mut newton = Newton::new(system, mesh, &self.run);
+        let held = T::WIDTH * (STAGES * newton.operator.unknowns() + (STAGES + 4) * newton.memory.len() + parameters);
+        let together = (MOST_HELD / held).max(rayon::current_num_threads());
+        for (wave, own) in weights.chunks(together).enumerate() {
+            let mut adjoints: Vec<_> = own.iter().map(|own| Adjoint::new(own, &newton.operator, parameters)).collect();
+            self.march_back(&mut newton, &mut adjoints)?;
+            newton.prepare(time, 1.0, &[], &[]);
+            newton.operator.linearise(&self.start.1.unknowns);
+            adjoints.into_par_iter().enumerate().for_each(|(index, adjoint)| {
+                let Adjoint { by_unknown: [.., mut by_unknown], by_storage, mut pulled, .. } = adjoint;
+                newton.operator.pull_storages(&by_storage, &mut by_unknown, &mut pulled);
+                newton.operator.flush(&mut pulled);
+                finish(wave * together + index, by_unknown, pulled);
+            });
+        }
+        Ok(())
+    }
+
+    fn march_back<T: Linear>(&self, newton: &mut Newton, adjoints: &mut [Adjoint<T>]) -> Result<(), Failure> {
+        let (mesh, time, size) = (&self.first.mesh, self.start.0, self.first.unknowns());
+        let (mut end, mut sizes) = (self.moves.len(), self.sizes.clone());
+        for (first, point, own_sizes) in self.checkpoints.iter().rev() {
+            let mut repeated = Stages::new();
+            if end < self.moves.len() {
+                let again = Newton::new(newton.operator.system, mesh, &self.run);
+                let mut stepper = Stepper::new(again, point, own_sizes.clone(), self.tolerance, time);
+                stepper.stages[0].copy(point);
+                self.moves[*first..end].iter().try_for_each(|step| step.take(&mut stepper, &mut repeated, |_| {}))?;
+            }
+            let kept = if end < self.moves.len() { &repeated } else { &self.last_stretch };
+            let mut kept = kept.rchunks_exact(size + newton.memory.len());
+            for (index, &step) in self.moves.iter().enumerate().take(end).skip(*first).rev() {
+                // The Euler steps before this one read nothing, so their probes fell to it.
+                let after =
+                    self.moves[..index].iter().rfind(|earlier| !earlier.is_euler).map_or(time, |own| own.times[1]);
+                for own in adjoints.iter_mut().filter(|_| !step.is_euler) {
+                    let (probes, stages) = (self.run.probes, &mut own.by_unknown);
+                    own.is_under_way |=
+                        probes.spread_over_step(mesh, own.by_probe, (after, index == 2), step.times, stages);
+                }
+                for ((stage, time, shift), record) in step.stages().rev().zip(&mut kept) {
+                    if halt::requested() {
+                        return Err(Failure::Stuck(time));
+                    }
+                    newton.memory.copy_from_slice(&record[size..]);
+                    newton.prepare(time, shift, &[], &[]);
+                    newton.linearise(&record[..size], &mut sizes, false)?;
+                    let pull = |own: &mut Adjoint<T>| own.pull_stage(&newton.operator, step, stage, shift);
+                    match adjoints {
+                        [only] => pull(only),
+                        _ => adjoints.par_iter_mut().filter(|own| own.is_under_way).for_each(pull),
+                    }
+                }
+                adjoints.iter_mut().for_each(Adjoint::step_back);
+            }
+            end = *first;
+        }
+        Ok(())
     }
 }

@@ -1,21 +1,64 @@
-//! Attaches conditions to the equations at each end of space, by what they say.
+//! Attaches conditions to the equations on each face of the domain, by what they say.
 //!
-//! A condition on values replaces an equation's row at the end node. Conditions with slopes are
-//! eliminated from the fluxes there: F − (∂F/∂uₓ)(∂C/∂uₓ)⁻¹C is exact when both are linear in the
-//! slopes or one is a multiple of the other, and converges with the mesh otherwise.
+//! A condition on values replaces an equation's rows at the face's nodes. Conditions with slopes are
+//! eliminated from the outward fluxes there: F − (∂F/∂uₙ)(∂C/∂uₙ)⁻¹C is exact when both are linear in the
+//! normal slopes or one is a multiple of the other, and converges with the mesh otherwise.
 
-use crate::equations::{Condition, Equation, Fault, Place, Space, State};
+use crate::equations::{Condition, Equation, Equations, Fault, Place, State};
 use crate::matching::Matching;
-use crate::reduce::{Balance, X, slopes, storages};
-use formula::{Graph, Id, Node, Symbol};
+use crate::reduce::{Balance, slopes, storages};
+use crate::stabilise;
+use formula::{Axis, Graph, Id, Node, Symbol};
 
-/// What one equation's row holds at one end.
+/// What one equation's rows hold on one face.
 #[derive(Clone, Copy, Debug)]
 pub struct Closure {
-    /// The outward flux, added to the row, or the condition that replaces it.
+    /// The outward flux, added to the rows, or the condition that replaces them.
     pub term: Id,
     pub replaces: bool,
     pub line: usize,
+    /// What is positive where a flow enters that has no condition to bring.
+    pub unmet: Id,
+}
+
+impl Closure {
+    pub fn flux(term: Id, line: usize) -> Closure {
+        Closure { term, replaces: false, line, unmet: Id::ZERO }
+    }
+}
+
+/// A part of the boundary on which the same conditions hold.
+struct Face {
+    places: Vec<Place>,
+    /// The outward normal, if it is along an axis.
+    normal: Option<[f64; 3]>,
+    /// Whether it takes no condition: the centre of a sphere or a cylinder, or where space wraps round.
+    is_closed: bool,
+}
+
+impl Face {
+    fn all(equations: &Equations) -> Vec<Face> {
+        let is_centre = |end: usize| end.is_multiple_of(2) && equations.spaces[end / 2].centre;
+        let of_box = |end: usize| Face {
+            places: if equations.spaces[end / 2].periodic { Vec::new() } else { vec![Place::End(end)] },
+            normal: Some(std::array::from_fn(|axis| f64::from(axis == end / 2) * (2.0 * (end % 2) as f64 - 1.0))),
+            is_closed: is_centre(end) || equations.spaces[end / 2].periodic,
+        };
+        let of_mesh = |own: &::mesh::Boundary| Face {
+            places: own.groups.iter().map(|&group| Place::Group(group)).chain(own.end.map(Place::End)).collect(),
+            normal: own.normal,
+            is_closed: own.end.is_some_and(is_centre),
+        };
+        match &equations.mesh {
+            Some(mesh) => mesh.boundaries().iter().map(of_mesh).collect(),
+            None => (0..2 * equations.spaces.len()).map(of_box).collect(),
+        }
+    }
+
+    /// The axes along which its normal may point.
+    fn across(&self) -> [bool; 3] {
+        self.normal.map_or([true; 3], |normal| normal.map(|part| part != 0.0))
+    }
 }
 
 /// How an equation depends on the fields.
@@ -33,10 +76,16 @@ pub struct Shape {
 
 impl Shape {
     pub fn of(graph: &Graph, balance: &Balance) -> Shape {
-        let stored = [balance.flux, balance.source].into_iter().flat_map(|term| storages(graph, term));
+        Shape::along(graph, balance, [true; 3])
+    }
+
+    /// As seen along some axes only.
+    fn along(graph: &Graph, balance: &Balance, axes: [bool; 3]) -> Shape {
+        let stored = balance.terms().into_iter().flat_map(|term| storages(graph, term));
+        let fluxes = || (0..3).filter(|&axis| axes[axis]).map(|axis| balance.flux[axis]);
         Shape {
-            diffusing: slopes(graph, balance.flux),
-            moving: [fields(graph, balance.flux), slopes(graph, balance.source)].concat(),
+            diffusing: fluxes().flat_map(|flux| slopes(graph, flux, axes)).collect(),
+            moving: fluxes().flat_map(|flux| fields(graph, flux)).chain(slopes(graph, balance.source, axes)).collect(),
             stored: stored.flat_map(|storage| fields(graph, storage)).collect(),
             line: balance.line,
             sourced: fields(graph, balance.source),
@@ -57,49 +106,74 @@ fn share(a: &[usize], b: &[usize]) -> bool {
     a.iter().any(|field| b.contains(field))
 }
 
-/// The closure of each equation at each end of a domain that does not wrap round.
-pub fn close(
-    graph: &mut Graph,
-    space: Space,
-    balances: &[Balance],
-    conditions: &[Condition],
-) -> Result<[Vec<Closure>; 2], Vec<Fault>> {
+/// Refuses the systems that continuous elements of one degree cannot solve stably in several dimensions:
+/// constraints, as of incompressible flow, and coupled equations of first order, as of sound or of a mixed form.
+pub fn check_stability(graph: &Graph, balances: &[Balance]) -> Result<(), Fault> {
     let shapes: Vec<Shape> = balances.iter().map(|balance| Shape::of(graph, balance)).collect();
-    let mut faults = Vec::new();
-    let mut assigned: [Vec<Option<Equation>>; 2] = [vec![None; shapes.len()], vec![None; shapes.len()]];
-    for end in 0..2 {
-        let mut matching = Matching::new(shapes.len());
-        let mut offered = Vec::new();
-        for place in [Place::End(end), Place::Boundary] {
-            if place == Place::Boundary && end == 0 && space.centre {
-                continue;
+    for (field, shape) in shapes.iter().enumerate().filter(|own| own.1.order() == 1) {
+        let holds_own = balances[field].terms().into_iter().any(|term| fields(graph, term).contains(&field));
+        let is_coupled = shape.moving.iter().any(|&other| other != field && shapes[other].order() == 1);
+        let what = match (holds_own, is_coupled) {
+            (false, _) => {
+                "a constraint that lacks its own state, as that of incompressible flow, in more than one dimension"
             }
-            for condition in conditions.iter().filter(|condition| condition.place == place) {
-                offered.push(condition.equation);
-                let takers = takers(graph, &shapes, &assigned[0], condition.equation.residual);
-                if !matching.offer(takers) && place != Place::Boundary {
-                    faults.push(Fault::Surplus { line: condition.equation.line });
+            (_, true) => "coupled equations of first order in more than one dimension",
+            _ => continue,
+        };
+        return Err(Fault::Unsupported { line: shape.line, what });
+    }
+    Ok(())
+}
+
+/// The closure of each equation on each face.
+pub fn close(graph: &mut Graph, equations: &Equations, balances: &[Balance]) -> Result<Vec<Vec<Closure>>, Vec<Fault>> {
+    let (faces, is_line) = (Face::all(equations), equations.spaces.len() == 1);
+    let conditions: Vec<&Condition> = equations.conditions.iter().filter(|own| own.place != Place::Start).collect();
+    let seen_from = |face: &Face| balances.iter().map(|own| Shape::along(graph, own, face.across())).collect();
+    let shapes: Vec<Vec<Shape>> = faces.iter().map(seen_from).collect();
+    let (mut faults, mut assigned) = (Vec::new(), Vec::<Vec<Option<Equation>>>::new());
+    for (face, shapes) in faces.iter().zip(&shapes) {
+        let named = conditions.iter().filter(|own| face.places.contains(&own.place));
+        let general = conditions.iter().filter(|own| own.place == Place::Boundary && !face.is_closed);
+        let (mut matching, mut offered) = (Matching::new(balances.len()), Vec::<Equation>::new());
+        for Condition { equation, place } in named.chain(general) {
+            if offered.iter().all(|earlier| earlier.line != equation.line) {
+                offered.push(*equation);
+                let at_lower_end = assigned.first().filter(|_| is_line).map_or(&[][..], |lower| lower);
+                let takers = takers(graph, shapes, face.across(), at_lower_end, equation.residual);
+                if !matching.offer(takers) && *place != Place::Boundary {
+                    faults.push(Fault::Surplus { line: equation.line });
                 }
             }
         }
-        assigned[end] = matching.taken.iter().map(|offer| offer.map(|offer| offered[offer])).collect();
+        assigned.push(matching.taken.iter().map(|offer| offer.map(|offer| offered[offer])).collect());
     }
-    for condition in conditions.iter().filter(|condition| condition.place == Place::Boundary) {
-        let line = condition.equation.line;
-        if !assigned.iter().flatten().flatten().any(|taken| taken.line == line) {
-            faults.push(Fault::Surplus { line });
-        }
-    }
-    faults.extend(gaps(&shapes, balances, &assigned, space.centre));
+    let is_taken = |line: &usize| assigned.iter().flatten().flatten().any(|taken| taken.line == *line);
+    faults.extend(
+        conditions
+            .iter()
+            .map(|own| own.equation.line)
+            .filter(|line| !is_taken(line))
+            .map(|line| Fault::Surplus { line }),
+    );
+    faults.extend(gaps(&faces, &shapes, &assigned));
     if !faults.is_empty() {
-        return Err(faults);
+        let is_new = |index: &usize| !faults[..*index].contains(&faults[*index]);
+        return Err((0..faults.len()).filter(is_new).map(|index| faults[index].clone()).collect());
     }
-    Ok([0, 1].map(|end| closures(graph, balances, &shapes, &assigned[end], end, space.centre)))
+    let each = faces.iter().zip(&shapes).zip(&assigned);
+    Ok(each.map(|((face, shapes), own)| closures(graph, balances, shapes, own, face, equations.spaces.len())).collect())
 }
 
 /// The equations that could take a condition, the likeliest first.
-fn takers(graph: &Graph, shapes: &[Shape], at_lower_end: &[Option<Equation>], condition: Id) -> Vec<usize> {
-    let (sloped, valued) = (slopes(graph, condition), fields(graph, condition));
+fn takers(
+    graph: &Graph,
+    shapes: &[Shape],
+    across: [bool; 3],
+    at_lower_end: &[Option<Equation>],
+    condition: Id,
+) -> Vec<usize> {
+    let (sloped, valued) = (slopes(graph, condition, across), fields(graph, condition));
     let first_order: Vec<usize> = (0..shapes.len()).filter(|&equation| shapes[equation].order() == 1).collect();
     let rank = |equation: usize| {
         let shape = &shapes[equation];
@@ -118,7 +192,7 @@ fn takers(graph: &Graph, shapes: &[Shape], at_lower_end: &[Option<Equation>], co
             2 if share(&shape.diffusing, &valued) => Some(0),
             2 if shapes.iter().any(split) => Some(4),
             1 if share(&shape.stored, &valued) && involved => Some(1),
-            1 if at_lower_end[equation].is_some() => None,
+            1 if at_lower_end.get(equation).is_some_and(Option::is_some) => None,
             1 if share(&shape.moving, &valued) => Some(2),
             1 if involved && shape.stored.is_empty() => Some(3),
             _ => None,
@@ -129,26 +203,30 @@ fn takers(graph: &Graph, shapes: &[Shape], at_lower_end: &[Option<Equation>], co
     ranked.into_iter().map(|(.., equation)| equation).collect()
 }
 
-/// An equation of second order needs a condition at each end. Those of first order need one each,
-/// which a system may share out unevenly.
-fn gaps(shapes: &[Shape], balances: &[Balance], assigned: &[Vec<Option<Equation>>; 2], centre: bool) -> Vec<Fault> {
-    let mut faults = Vec::new();
-    let (mut bare, mut doubled) = (Vec::new(), Vec::new());
-    for (equation, shape) in shapes.iter().enumerate() {
-        let missing = |place| Fault::Missing { line: balances[equation].line, place, rate: false };
-        match (shape.order(), assigned[0][equation], assigned[1][equation]) {
-            (2, lower, upper) => {
-                faults.extend((lower.is_none() && !centre).then(|| missing(Place::End(0))));
-                faults.extend(upper.is_none().then(|| missing(Place::End(1))));
+/// An equation of second order needs a condition on each face. Those of first order need one each,
+/// which on a line a system may share out unevenly.
+fn gaps(faces: &[Face], shapes: &[Vec<Shape>], assigned: &[Vec<Option<Equation>>]) -> Vec<Fault> {
+    let (mut faults, mut bare, mut doubled) = (Vec::new(), Vec::new(), Vec::new());
+    let is_line = faces.len() == 2 && faces.iter().all(|face| face.across() == [true, false, false]);
+    for (equation, Shape { line, stored, .. }) in shapes[0].iter().enumerate() {
+        let missing = |place| Fault::Missing { line: *line, place, rate: false };
+        let of_order = |order: usize| (0..faces.len()).filter(move |&face| shapes[face][equation].order() == order);
+        let open = of_order(2).filter(|&face| !faces[face].is_closed && assigned[face][equation].is_none());
+        faults.extend(open.map(|face| missing(faces[face].places.first().copied().unwrap_or(Place::Boundary))));
+        let drifting: Vec<usize> =
+            of_order(1).filter(|&face| is_line || shapes[face][equation].moving.contains(&equation)).collect();
+        // In time and several dimensions, whether any flow enters shows only when the model runs.
+        let needs_one = !drifting.is_empty() && (is_line || stored.is_empty());
+        match drifting.iter().filter_map(|&face| assigned[face][equation]).collect::<Vec<_>>()[..] {
+            [] if needs_one && drifting.iter().all(|&face| !faces[face].is_closed) => {
+                bare.push(missing(Place::Boundary));
             }
-            (1, None, None) if !centre => bare.push(missing(Place::Boundary)),
-            (1, Some(_), Some(upper)) => doubled.push(Fault::Surplus { line: upper.line }),
+            [_, upper] if is_line => doubled.push(Fault::Surplus { line: upper.line }),
             _ => {}
         }
     }
     let shared = bare.len().min(doubled.len());
     faults.extend(bare.drain(shared..).chain(doubled.drain(shared..)));
-    faults.dedup();
     faults
 }
 
@@ -157,30 +235,42 @@ fn closures(
     balances: &[Balance],
     shapes: &[Shape],
     assigned: &[Option<Equation>],
-    end: usize,
-    centre: bool,
+    face: &Face,
+    dimension: usize,
 ) -> Vec<Closure> {
-    let outward = if end == 0 { -1.0 } else { 1.0 };
-    let normal = [(graph.symbol(Symbol::Normal(0)), graph.constant(outward))];
-    let slope_ids: Vec<Id> = (0..balances.len())
-        .map(|field| {
-            let id = State::Field(field).id(graph);
-            graph.derivative(X, id)
-        })
-        .collect();
-    // Each row is a formula followed by its derivatives in the slopes.
-    let row = |graph: &mut Graph, formula: Id| {
-        let formula = graph.substitute(formula, &normal);
-        std::iter::once(formula).chain(slope_ids.iter().map(|&slope| graph.partial(formula, slope))).collect::<Vec<_>>()
+    let part = |axis: usize| {
+        let symbol = graph.symbol(Symbol::Normal(axis as u8));
+        (symbol, face.normal.map_or(symbol, |normal| graph.constant(normal[axis])))
     };
-    let mut rows: Vec<Vec<Id>> = balances.iter().map(|balance| row(graph, balance.flux)).collect();
-    let mut sloped = Vec::new();
-    for (equation, condition) in assigned.iter().enumerate() {
-        if let Some(condition) = condition.filter(|condition| !slopes(graph, condition.residual).is_empty()) {
-            sloped.push(equation);
-            rows.push(row(graph, condition.residual));
+    let normal: Vec<(Id, Id)> = (0..dimension).map(part).collect();
+    let outward = |graph: &mut Graph, parts: &[Id]| {
+        normal.iter().zip(parts).fold(Id::ZERO, |sum, (normal, &part)| {
+            let term = graph.multiply(normal.1, part);
+            graph.add(sum, term)
+        })
+    };
+    // Each row is a formula followed by its derivatives in the fields' normal slopes.
+    let row = |graph: &mut Graph, formula: Id| {
+        let mut row = vec![graph.substitute(formula, &normal)];
+        for field in 0..balances.len() {
+            let value = State::Field(field).id(graph);
+            let slopes: Vec<Id> = (0..dimension).map(|axis| graph.derivative(Axis::Space(axis as u8), value)).collect();
+            let partials: Vec<Id> = slopes.into_iter().map(|slope| graph.partial(row[0], slope)).collect();
+            row.push(outward(graph, &partials));
         }
+        row
+    };
+    let fluxes: Vec<Id> = balances.iter().map(|balance| outward(graph, &balance.flux)).collect();
+    let mut rows: Vec<Vec<Id>> = fluxes.into_iter().map(|flux| row(graph, flux)).collect();
+    let is_sloped = |own: Equation| !slopes(graph, own.residual, face.across()).is_empty();
+    let sloped: Vec<usize> =
+        (0..balances.len()).filter(|&equation| assigned[equation].is_some_and(is_sloped)).collect();
+    let mut conditions: Vec<Vec<Id>> =
+        sloped.iter().flat_map(|&e| assigned[e]).map(|own| row(graph, own.residual)).collect();
+    if face.normal.is_none() && (2..=3).contains(&sloped.len()) {
+        conditions = decoupled(graph, &conditions, &sloped);
     }
+    rows.extend(conditions);
     for &equation in sloped.iter().rev() {
         let condition = rows.pop().unwrap_or_default();
         let own = shapes[equation].diffusing.iter().copied();
@@ -195,18 +285,52 @@ fn closures(
             row[pivot] = Id::ZERO;
         }
     }
-    let closure = |equation: usize| match assigned[equation] {
-        Some(condition) if !sloped.contains(&equation) => {
-            Closure { term: graph.substitute(condition.residual, &normal), replaces: true, line: condition.line }
+    let closure = |equation: usize| {
+        let (flux, line) = (rows[equation][0], assigned[equation].map_or(balances[equation].line, |own| own.line));
+        let drifts = dimension > 1 && shapes[equation].order() == 1 && shapes[equation].moving.contains(&equation);
+        let inflow = drifts.then(|| stabilise::Inflow::of(graph, equation, &balances[equation], &normal)).flatten();
+        match (assigned[equation].filter(|_| !sloped.contains(&equation)), inflow) {
+            (Some(condition), inflow) => {
+                let term = graph.substitute(condition.residual, &normal);
+                let upwind = inflow.and_then(|inflow| inflow.upwind(graph, equation, term));
+                upwind.map_or(Closure { replaces: true, ..Closure::flux(term, line) }, |added| {
+                    Closure::flux(graph.add(flux, added), line)
+                })
+            }
+            _ if face.is_closed && assigned[equation].is_none() => Closure::flux(Id::ZERO, line),
+            (None, inflow) => {
+                Closure { unmet: inflow.map_or(Id::ZERO, |own| own.excess(graph)), ..Closure::flux(flux, line) }
+            }
         }
-        None if end == 0 && centre => Closure { term: Id::ZERO, replaces: false, line: balances[equation].line },
-        condition => Closure {
-            term: graph.scale(outward, rows[equation][0]),
-            replaces: false,
-            line: condition.map_or(balances[equation].line, |condition| condition.line),
-        },
     };
     (0..balances.len()).map(closure).collect()
+}
+
+/// Two or three conditions, combined by their adjugate so that each holds the normal slope of one field. On a
+/// curved face any single entry may vanish somewhere, as a pivot must not.
+fn decoupled(graph: &mut Graph, conditions: &[Vec<Id>], fields: &[usize]) -> Vec<Vec<Id>> {
+    let count = fields.len();
+    let entry = |row: usize, column: usize| conditions[row % count][fields[column % count] + 1];
+    if (0..count).all(|row| (1..count).all(|shift| entry(row, row + shift) == Id::ZERO)) {
+        return conditions.to_vec();
+    }
+    let mut combined = vec![vec![Id::ZERO; conditions[0].len()]; count];
+    for (column, row) in (0..count).flat_map(|column| (0..count).map(move |row| (column, row))) {
+        let cofactor = if count == 2 {
+            graph.scale(if row == column { 1.0 } else { -1.0 }, entry(row + 1, column + 1))
+        } else {
+            let [a, b] =
+                [[1, 2], [2, 1]].map(|[i, j]| graph.multiply(entry(row + 1, column + i), entry(row + 2, column + j)));
+            graph.subtract(a, b)
+        };
+        for (k, (sum, &own)) in combined[column].iter_mut().zip(&conditions[row]).enumerate() {
+            if k == fields[column] + 1 || !fields.iter().any(|field| field + 1 == k) {
+                let term = graph.multiply(cofactor, own);
+                *sum = graph.add(*sum, term);
+            }
+        }
+    }
+    combined
 }
 
 /// The value that a condition suggests for a state, if it involves no other and is linear in it.

@@ -20,10 +20,19 @@ pub struct Element {
 }
 
 /// The Legendre polynomials of degrees n and n − 1.
-fn legendre(n: usize, x: f64) -> [f64; 2] {
+pub fn legendre(n: usize, x: f64) -> [f64; 2] {
     (1..=n)
         .map(|k| k as f64)
         .fold([1.0, 0.0], |[last, before], k| [((2.0 * k - 1.0) * x * last - (k - 1.0) * before) / k, last])
+}
+
+/// The points and weights of Gauss's rule on [0, 1].
+pub fn gauss(count: usize) -> Vec<(f64, f64)> {
+    let n = count as f64;
+    let slope = |x: f64, [last, before]: [f64; 2]| n * (x * last - before) / (x * x - 1.0);
+    let polish = |x: f64, _| x - legendre(count, x)[0] / slope(x, legendre(count, x));
+    let roots = (0..count).map(|i| (0..8).fold(-(std::f64::consts::PI * (i as f64 + 0.75) / (n + 0.5)).cos(), polish));
+    roots.map(|x| (0.5 * (1.0 + x), 1.0 / ((1.0 - x * x) * slope(x, legendre(count, x)).powi(2)))).collect()
 }
 
 impl Element {

@@ -53,7 +53,7 @@ pub struct Equation {
 pub enum Place {
     /// At the start of time.
     Start,
-    /// At the lower (0) or upper (1) end of space. Further coordinates, which this solver lacks, count on from 2.
+    /// At the lower (0) or upper (1) end of space. Further coordinates count on from 2.
     End(usize),
     /// On the facets of this entry of the mesh's groups.
     Group(usize),
@@ -92,7 +92,7 @@ pub struct Jump {
     pub line: usize,
 }
 
-/// The interval of space.
+/// The interval of one coordinate of space.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
     /// Its ends, which may depend on parameters and inputs.
@@ -114,8 +114,8 @@ pub struct Equations {
     pub conditions: Vec<Condition>,
     /// Jumps of states.
     pub jumps: Vec<Jump>,
-    /// Space, if there is any.
-    pub space: Option<Space>,
+    /// The coordinates of space.
+    pub spaces: Vec<Space>,
     /// The cells that fill space, if the user gives them. A [`Place::End`] is then the boundaries with that `end`.
     pub mesh: Option<std::sync::Arc<::mesh::Mesh>>,
     /// For each region of the mesh, the number of the function of the coordinates that is 1 in it and 0 outside.
@@ -137,7 +137,7 @@ impl Equations {
             Trigger::Times(times) => &times[..],
             Trigger::Rising(watched) => std::slice::from_ref(watched),
         });
-        let domain = self.space.iter().flat_map(|space| space.ends).chain(self.start);
+        let domain = self.spaces.iter().flat_map(|space| space.ends).chain(self.start);
         equations
             .map(|equation| equation.residual)
             .chain(self.jumps.iter().map(|jump| jump.value))
@@ -193,6 +193,10 @@ pub enum Failure {
     Chatters(f64),
     /// The condition on this line stands where a state that only drifts leaves the domain.
     Outflow(usize),
+    /// The equation on this line only drifts, and has no condition where its flow enters.
+    Inflow(usize),
+    /// The run would need this many bytes, more than the machine has.
+    TooLarge(f64),
     /// The equation on this line has a negative diffusion coefficient.
     Backward(usize),
     /// The ends of space are out of order, or a point lies outside them.

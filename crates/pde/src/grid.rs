@@ -10,7 +10,7 @@ pub struct Mark {
     pub key: (usize, i64),
     /// Whether something jumps there.
     pub jump: bool,
-    /// The derivative of `at` in each parameter; empty if there is none.
+    /// The derivative of `at` in each parameter, or along each direction; empty if there is none.
     pub motion: Vec<f64>,
     /// The named positions that lie there.
     pub sources: Vec<usize>,

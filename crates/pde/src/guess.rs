@@ -4,8 +4,9 @@ use crate::boundary::suggested_value;
 use crate::equations::{Equations, Place, State};
 use crate::mesh::Mesh;
 use crate::model::Run;
-use crate::reduce::X;
 use formula::{Axis, Graph, Id, Input, Program, Slot, Symbol};
+
+const X: Axis = Axis::Space(0);
 
 /// After four starts that use what is known, algebraic states are tried at these values.
 const DECADES: [f64; 6] = [1e3, 1e-3, 1e6, 1e-7, 30.0, -1.0];
@@ -19,7 +20,7 @@ pub struct Guess {
 }
 
 impl Guess {
-    /// A state starts at its initial condition, or else on the line between its boundary values.
+    /// A state starts at its initial condition, or else on the line between its values at the ends of the first axis.
     pub fn new(graph: &mut Graph, equations: &Equations, states: &[State]) -> Guess {
         let suggestions: Vec<(Place, (State, Id))> = equations
             .conditions
@@ -33,7 +34,7 @@ impl Guess {
                 suggestions.iter().find(|found| found.0 == place && found.1.0 == state).map(|found| found.1.1)
             };
             let mut ends = [0, 1].map(|end| {
-                let (value, space) = (at(Place::End(end)).or(at(Place::Boundary))?, equations.space?);
+                let (value, space) = (at(Place::End(end)).or(at(Place::Boundary))?, equations.spaces.first()?);
                 Some((graph.substitute(value, &[(x, space.ends[end])]), space.ends[end]))
             });
             let suggested = match (at(Place::Start), &mut ends) {
@@ -45,7 +46,10 @@ impl Guess {
                     let change = graph.multiply(slope, along);
                     graph.add(low, change)
                 }
-                (_, [lower, upper]) => lower.or(*upper).map_or(none, |end| end.0),
+                (_, [lower, upper]) => {
+                    let elsewhere = suggestions.iter().find(|found| found.1.0 == state).map(|found| found.1.1);
+                    lower.or(*upper).map(|end| end.0).or(elsewhere).unwrap_or(none)
+                }
             };
             if let Some(&(_, guess)) = equations.guesses.iter().find(|guess| guess.0 == state) {
                 values.push([guess; 2]);
@@ -55,7 +59,9 @@ impl Guess {
         }
         let outputs = values.concat();
         let symbols = graph.symbols(&[&outputs[..], &[x]].concat());
-        let inputs: Vec<Input> = symbols.iter().map(|&(_, id)| Input { id, varies: id == x, stage: 0 }).collect();
+        let is_place = |symbol: Symbol| matches!(symbol, Symbol::Coordinate(Axis::Space(_)));
+        let inputs: Vec<Input> =
+            symbols.iter().map(|&(symbol, id)| Input { id, varies: is_place(symbol), stage: 0 }).collect();
         let program = Program::compile(graph, &inputs, &[&outputs]);
         Guess {
             inputs: symbols.iter().map(|&(symbol, id)| (symbol, program.input(id))).collect(),
@@ -79,17 +85,21 @@ impl Guess {
     /// One of the starts. The first trusts the conditions and the second the hints. The others move
     /// off zero, where many equations degenerate.
     pub fn unknowns(&self, mesh: &Mesh, run: &Run, time: f64, attempt: usize) -> Vec<f64> {
-        let mut registers = self.program.registers(mesh.points().max(1));
+        let positions = mesh.node_positions();
+        let mut registers = self.program.registers(positions.len().max(1));
         for &(symbol, slot) in &self.inputs {
             let values = registers.get_mut(slot);
             match symbol {
                 Symbol::Parameter(index) => values.fill(run.parameters[index]),
                 Symbol::Input(index) => values.fill(run.inputs[index]),
                 Symbol::Coordinate(Axis::Time) => values.fill(time),
-                _ => values
-                    .iter_mut()
-                    .zip(mesh.nodes())
-                    .for_each(|(value, (element, node))| *value = mesh.position(element, node)),
+                Symbol::Coordinate(Axis::Space(axis)) => {
+                    values
+                        .iter_mut()
+                        .zip(&positions)
+                        .for_each(|(value, position)| *value = position[usize::from(axis)]);
+                }
+                _ => values.fill(0.0),
             }
         }
         self.program.run_all(&mut registers, run.parameters);
@@ -104,16 +114,14 @@ impl Guess {
                 _ => suggested.unwrap_or(DECADES[attempt - 4]),
             }
         };
-        let mut unknowns = vec![0.0; mesh.banded];
-        let [low, high] = mesh.span();
-        for (point, (element, node)) in mesh.nodes().enumerate() {
-            let fraction = (mesh.position(element, node) - low) / (high - low);
-            for field in 0..mesh.fields {
-                unknowns[mesh.index(element, node, field)] =
-                    value(field, point, 0.1 + fraction * (3.0 - 2.5 * fraction));
-            }
+        let [low, high] = positions.iter().fold([f64::NAN; 2], |[low, high], at| [low.min(at[0]), high.max(at[0])]);
+        let mut unknowns = Vec::new();
+        for (node, position) in positions.iter().enumerate().take(mesh.nodal()) {
+            let fraction = (position[0] - low) / (high - low);
+            unknowns
+                .extend((0..mesh.fields()).map(|field| value(field, node, 0.1 + fraction * (3.0 - 2.5 * fraction))));
         }
-        unknowns.extend((mesh.fields..self.values.len()).map(|state| value(state, 0, 0.5)));
+        unknowns.extend((mesh.fields()..self.values.len()).map(|state| value(state, 0, 0.5)));
         unknowns
     }
 }

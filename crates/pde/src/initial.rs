@@ -6,7 +6,7 @@
 use crate::equations::{Condition, Equation, Fault, Place, State};
 use crate::matching::Matching;
 use crate::reduce::{Balance, Lumped, Reduced, storages};
-use crate::system::Form;
+use crate::weak::Form;
 use formula::{Axis, Graph, Id, Node, Uses};
 
 /// The form of the initial system, from that of the system in time.
@@ -23,7 +23,7 @@ pub fn form(graph: &mut Graph, reduced: &Reduced, main: &Form, conditions: &[Con
                 graph.root(residual, rate).filter(|&value| value == Id::ZERO || State::of(graph, storage).is_some());
             rates.push((rate, value.ok_or(vec![Fault::Unsupported { line, what: "this form of an initial rate" }])?));
         } else if equation < form.fields.len() {
-            form.replace_field(graph, equation, Balance { flux: Id::ZERO, source: residual, line });
+            form.replace_field(graph, equation, Balance::local(residual, line));
         } else {
             form.lumped[equation - form.fields.len()] = Lumped::local(residual, line);
         }
@@ -44,7 +44,7 @@ pub fn form(graph: &mut Graph, reduced: &Reduced, main: &Form, conditions: &[Con
 
 /// The initial condition of each equation, fields first.
 fn assign(graph: &Graph, reduced: &Reduced, conditions: &[Equation]) -> Result<Vec<Option<Equation>>, Vec<Fault>> {
-    let fields = reduced.fields.iter().enumerate().map(|(i, e)| (State::Field(i), vec![e.flux, e.source], e.line));
+    let fields = reduced.fields.iter().enumerate().map(|(i, e)| (State::Field(i), e.terms().to_vec(), e.line));
     // A rate inside a point value, an integral or a guard is read there, not determined.
     let lumped = reduced.lumped.iter().enumerate().map(|(i, e)| {
         (State::Lumped(i), if reduced.derived.contains(&i) { Vec::new() } else { vec![e.local] }, e.line)

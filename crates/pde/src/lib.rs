@@ -1,16 +1,20 @@
-//! Solves differential equations in time and one dimension of space, with exact derivatives of the
+//! Solves differential equations in time and up to three dimensions of space, with exact derivatives of the
 //! discrete solution in the unknown parameters. Nothing here knows about data or optimisers.
 //!
 //! [`Model::new`] reduces [`Equations`] to pointwise fluxes, sources and storages, and compiles them.
 //! [`Model::solve`] runs them on a [`Resolution`], and reads the solution at [`Probe`]s.
 
+mod adapt;
 mod adjoint;
 mod boundary;
+mod cache;
+mod domain;
 mod element;
 mod equations;
 mod grid;
 mod guess;
 mod initial;
+mod line;
 mod march;
 mod matching;
 mod mesh;
@@ -19,8 +23,10 @@ mod newton;
 mod operator;
 mod probe;
 mod reduce;
+mod region;
 mod resolution;
 mod sizes;
+mod split;
 mod stabilise;
 mod step;
 mod survey;
@@ -28,12 +34,16 @@ mod switches;
 mod system;
 mod tableau;
 mod visited;
+mod weak;
 
 use ::band::{self, lanes};
 
 pub use adjoint::Tape;
+pub use domain::memory;
 pub use equations::{Condition, Equation, Equations, Failure, Fault, Jump, Place, Space, State, Trigger};
-pub use model::{Model, Run, Solved, Work};
+pub use lanes::{Linear, Wide, has_any};
+pub use model::{Derivatives, Model, Run, Solved, Work};
 pub use probe::{Probe, Probes};
+pub use reduce::site;
 pub use resolution::Resolution;
 pub use visited::Visited;

@@ -5,7 +5,6 @@ use crate::grid::{Drift, Grid, Mark};
 use crate::lanes::{Lanes, WIDTH, dot};
 use crate::model::{Model, Run};
 use crate::newton::{Newton, Point};
-use crate::operator::Operator;
 use crate::probe::{Recorder, Source};
 use crate::step::Stepper;
 use crate::survey::Survey;
@@ -175,9 +174,7 @@ impl<'a, 'r> March<'a, 'r> {
                 Err(_) => {
                     // High-order elements undershoot at a dry front, and may then have no solution at all.
                     self.failures += 1;
-                    if self.stepper.newton.operator.mesh.element.degree > 1
-                        && self.failures > 60 + self.vertices.len() / 20
-                    {
+                    if self.stepper.newton.operator.mesh.degree() > 1 && self.failures > 60 + self.vertices.len() / 20 {
                         return Err(Failure::Stuck(now));
                     }
                     (self.length, growth) = (0.25 * length, 1.0);
@@ -196,11 +193,17 @@ impl<'a, 'r> March<'a, 'r> {
                 return self.reach_event(guard, fraction, end, to).map(Some);
             }
             self.accept(end, to);
+            // Steps of one length share their factors.
+            let factor = if self.keeps_lengths() && (0.85..1.7).contains(&factor) { 1.0 } else { factor };
             // A step that was cut short to meet a mark says nothing against the longer one.
             self.length = (length * factor.clamp(0.5, growth)).max(if factor > 1.0 { self.length } else { 0.0 });
             growth = 5.0;
         }
         Ok(None)
+    }
+
+    fn keeps_lengths(&self) -> bool {
+        self.model.is_linear() && self.stepper.newton.operator.mesh.has_costly_factors()
     }
 
     /// Diffusion forgets: an error made just after a restart, in the thin layer there, has faded by
@@ -219,6 +222,8 @@ impl<'a, 'r> March<'a, 'r> {
         let beyond = after(now + 1.1 * length);
         let end = if mark - now <= 1.1 * length {
             mark
+        } else if self.keeps_lengths() {
+            now + (mark - now) / ((mark - now) / length - 1e-9).ceil()
         } else if beyond > after(now + 0.4 * length) && mark - times[beyond - 1] > 0.01 * length {
             times[beyond - 1]
         } else {
@@ -229,7 +234,7 @@ impl<'a, 'r> March<'a, 'r> {
     }
 
     fn guard_value(&self, state: usize, stage: usize) -> f64 {
-        self.stepper.stages[stage].unknowns[self.stepper.newton.operator.mesh.banded + state]
+        self.stepper.stages[stage].unknowns[self.stepper.newton.operator.mesh.nodal() + state]
     }
 
     /// The guard that first leaves its side during the latest attempt, and the fraction at which it does.
@@ -268,7 +273,7 @@ impl<'a, 'r> March<'a, 'r> {
             dot(&slopes, &march.stepper.stages.each_ref().map(|point| point.unknowns[unknown]))
                 / (end - march.stepper.time)
         };
-        let unknown = self.stepper.newton.operator.mesh.banded + state;
+        let unknown = self.stepper.newton.operator.mesh.nodal() + state;
         self.attempt(end)?;
         if !instant {
             let correction = self.guard_value(state, LAST) / rate_of(self, unknown, end);
@@ -327,17 +332,13 @@ impl<'a, 'r> March<'a, 'r> {
     /// Applies one set of jumps, and finds the storages anew.
     fn jump(&mut self, jump: usize) -> Result<(), Failure> {
         let stepper = &mut self.stepper;
-        let (mesh, groups) = (stepper.newton.operator.mesh, stepper.newton.groups);
         let time = stepper.time.min(stepper.window[1]);
         let drifts: Vec<Drift> = stepper
             .drifts
             .iter()
             .map(|drift| Drift { origin: time, at_origin: drift.at(time), strain: Lanes::default() })
             .collect();
-        let mut newton = Newton::new(
-            Operator::new(&self.model.jumps[jump].system, mesh, self.run.parameters, self.run.inputs, groups),
-            groups,
-        );
+        let mut newton = Newton::new(&self.model.jumps[jump].system, &stepper.newton.operator.mesh, self.run);
         let mut point = newton.point(&stepper.stages[0]);
         newton.prepare(time, 1.0, &stepper.latches, &drifts);
         newton.store(&mut point);

@@ -1,286 +1,267 @@
-//! Continuous elements on a grid, and the linear maps between the vector of unknowns and the points.
+//! The elements of one run, in any dimension, as the operator and the probes see them.
 //!
-//! Unknowns are ordered node by node with the fields interleaved, then the lumped states. Points are
-//! ordered element by element, so a shared node is a point of both its elements, and a coefficient
-//! may jump there.
+//! The points of a mesh fall into zones, in each of which one block of the system is evaluated.
 
 use crate::band::Bordered;
-use crate::element::{Element, HIGHEST_DEGREE};
-use crate::grid::Grid;
-use crate::lanes::{Linear, add_scaled};
-use crate::system::Port;
-use multiversion::multiversion;
-
-/// Damping of one field's highest mode in one element, against the wiggles of dominant advection.
-/// It is a local projection, so it fades at the element's own order.
-#[derive(Clone, Copy, Debug)]
-pub struct Damping {
-    pub element: usize,
-    pub field: usize,
-    pub strength: f64,
-}
+use crate::element::HIGHEST_DEGREE;
+use crate::grid::{Drift, Grid};
+use crate::lanes::Linear;
+use crate::line::Line;
+use crate::operator::Part;
+use crate::region::{self, Region, Wiring};
+use crate::system::{Port, Setting, System};
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
-pub struct Mesh {
-    pub element: &'static Element,
-    pub grid: Option<Grid>,
-    pub elements: usize,
-    pub fields: usize,
-    /// How many unknowns the fields have.
-    pub banded: usize,
-    /// The element and node of each site.
-    pub sites: Vec<(usize, usize)>,
-    pub damping: Vec<Damping>,
+pub enum Mesh {
+    /// One dimension, or none.
+    Line(Line),
+    Region(Region),
 }
 
-/// Runs `$body` with `$count` as a constant for the usual degrees, so that its loops unroll.
-macro_rules! unrolled {
-    ($mesh:expr, $count:ident => $body:expr) => {
-        unrolled!($mesh, $count => $body; 2 7 9 11)
-    };
-    ($mesh:expr, $count:ident => $body:expr; $($usual:literal)*) => {
-        match $mesh.element.degree + 1 {
-            $($usual => { let $count: usize = $usual; $body })*
-            $count => $body,
-        }
-    };
+/// The weights that give one number from the nodes of a field.
+pub enum Stencil {
+    Line(usize, [f64; HIGHEST_DEGREE + 1]),
+    Region(region::Stencil),
+}
+
+/// A Jacobian, and then its factors.
+#[expect(clippy::large_enum_variant, reason = "an operator has one, and ODEs reach it in their innermost loop")]
+pub enum Matrix {
+    Band(Bordered, Vec<usize>),
+    Sparse(sparse::Matrix, Arc<Wiring>),
 }
 
 impl Mesh {
-    pub fn new(grid: Option<Grid>, degree: usize, fields: usize, sites: &[f64]) -> Mesh {
-        let elements = grid.as_ref().map_or(0, Grid::cells);
-        let site = |grid: &Grid, at: f64| {
-            let cell = grid.cell_at(at);
-            (cell, if at - grid.vertices[cell] < grid.vertices[cell + 1] - at { 0 } else { degree })
-        };
-        let sites = grid.iter().flat_map(|grid| sites.iter().map(move |&at| site(grid, at))).collect();
-        let banded = (elements * degree + 1) * fields;
-        Mesh { element: Element::of_degree(degree), grid, elements, fields, banded, sites, damping: Vec::new() }
-    }
-
-    pub fn points(&self) -> usize {
-        self.elements * (self.element.degree + 1)
-    }
-
-    #[inline(always)]
-    pub fn index(&self, element: usize, node: usize, field: usize) -> usize {
-        (element * self.element.degree + node) * self.fields + field
-    }
-
-    pub fn ends_of(&self, element: usize) -> [f64; 2] {
-        self.grid.as_ref().map_or([0.0, 1.0], |grid| [grid.vertices[element], grid.vertices[element + 1]])
-    }
-
-    /// A node's coordinate. End nodes stand a hair inside their element, so that each sees its own
-    /// side of a jump, and 1/r has a value at the centre.
-    pub fn position(&self, element: usize, node: usize) -> f64 {
-        let [left, right] = self.ends_of(element);
-        let margin = |end: f64| 16.0 * f64::EPSILON * end.abs() + 1e-13 * (right - left);
-        let position = left + 0.5 * (1.0 + self.element.nodes[node]) * (right - left);
-        position.max(left + margin(left)).min(right - margin(right))
-    }
-
-    /// The weighted sum of one field's values in an element.
-    #[inline(always)]
-    pub fn combine<T: Linear>(&self, weights: &[f64], element: usize, field: usize, vector: &[T]) -> T {
-        let first = self.index(element, 0, field);
-        weights
-            .iter()
-            .enumerate()
-            .fold(T::default(), |sum, (node, &weight)| sum + vector[first + node * self.fields] * weight)
-    }
-
-    /// The first unknown that a port reads at one point, and the weights of it and the next nodes.
-    #[inline(always)]
-    fn stencil(&self, port: Port, point: usize) -> (usize, &[f64]) {
-        let count = self.element.degree + 1;
-        let place = |site: usize| self.sites[site];
-        let ((element, node), field, slope) = match port {
-            Port::Lumped(lumped) => return (self.banded + lumped, &[1.0]),
-            Port::Value(field) => ((point / count, point % count), field, false),
-            Port::Slope(field) => ((point / count, point % count), field, true),
-            Port::SiteValue { site, field } => (place(site), field, false),
-            Port::SiteSlope { site, field } => (place(site), field, true),
-        };
-        match slope {
-            true => (self.index(element, 0, field), &self.element.slopes[node * count..][..count]),
-            false => (self.index(element, node, field), &[1.0]),
+    pub fn fields(&self) -> usize {
+        match self {
+            Mesh::Line(line) => line.fields,
+            Mesh::Region(region) => region.fields,
         }
     }
 
-    /// Reads a port at every point of `values`.
+    /// How many unknowns the fields have.
     #[inline(always)]
-    pub fn gather<T: Linear>(&self, port: Port, vector: &[T], values: &mut [T]) {
-        match port {
-            Port::Lumped(lumped) => values.fill(vector[self.banded + lumped]),
-            Port::Value(field) | Port::Slope(field) => gather(self, field, port == Port::Slope(field), vector, values),
-            _ => {
-                let (first, weights) = self.stencil(port, 0);
-                values[0] = self.combine(weights, 0, 0, &vector[first..]);
+    pub fn nodal(&self) -> usize {
+        match self {
+            Mesh::Line(line) => line.banded,
+            Mesh::Region(region) => region.topology.nodes * region.fields,
+        }
+    }
+
+    pub fn degree(&self) -> usize {
+        match self {
+            Mesh::Line(line) => line.element.degree,
+            Mesh::Region(region) => region.topology.degree,
+        }
+    }
+
+    pub fn elements(&self) -> usize {
+        match self {
+            Mesh::Line(line) => line.elements,
+            Mesh::Region(region) => region.topology.starts.len() - 1,
+        }
+    }
+
+    /// The grid of each axis of a line or a box.
+    pub fn grids(&self) -> &[Grid] {
+        match self {
+            Mesh::Line(line) => line.grid.as_slice(),
+            Mesh::Region(region) => &region.grids,
+        }
+    }
+
+    /// Whether a factorisation costs as much as many evaluations.
+    pub fn has_costly_factors(&self) -> bool {
+        matches!(self, Mesh::Region(_))
+    }
+
+    /// The block and the number of points of each zone, and the first zone that comes after the replaced rows are emptied.
+    pub fn zones(&self) -> (Vec<(usize, usize)>, usize) {
+        match self {
+            Mesh::Line(line) => (vec![(0, line.points()), (1, 1)], 1),
+            Mesh::Region(region) => {
+                let zones: Vec<_> = region.topology.zones.iter().map(|zone| (zone.block, zone.points())).collect();
+                let last = zones.iter().position(|zone| zone.0 == 1).unwrap_or(0);
+                (zones, last + 1)
             }
+        }
+    }
+
+    /// Writes a coordinate, or with `stretch` the element's scale along it, at each point of a zone or at a site.
+    pub fn place(&self, zone: usize, site: Option<usize>, axis: usize, stretch: bool, values: &mut [f64]) {
+        match self {
+            Mesh::Line(line) => line.place(site, stretch, values),
+            Mesh::Region(region) => region.place(zone, site, axis, stretch, values),
+        }
+    }
+
+    /// How one of those points moves along an axis with a group of parameters.
+    pub fn motion(&self, zone: usize, site: Option<usize>, point: usize, axis: usize, group: usize) -> Drift {
+        match self {
+            Mesh::Line(line) => self.grids()[0].drift(line.node_of(site, point).0, group),
+            Mesh::Region(region) => region.motion(zone, site, point, axis, group),
+        }
+    }
+
+    /// Writes a setting that the mesh gives.
+    pub fn set(&self, zone: usize, setting: Setting, values: &mut [f64]) {
+        match (self, setting) {
+            (Mesh::Region(region), _) => region.set(zone, setting, values),
+            (Mesh::Line(Line { element, .. }), Setting::Weight) => {
+                values.chunks_exact_mut(element.degree + 1).for_each(|own| own.copy_from_slice(&element.weights));
+            }
+            (Mesh::Line(line), _) => values.fill(2.0 / line.element.degree as f64),
+        }
+    }
+
+    /// Reads a port at every point of a zone.
+    #[inline(always)]
+    pub fn gather<T: Linear>(&self, zone: usize, port: Port, vector: &[T], values: &mut [T]) {
+        match self {
+            Mesh::Line(line) => line.gather(port, vector, values),
+            Mesh::Region(region) => region.gather(zone, port, vector, values),
         }
     }
 
     /// Adds the transpose of [`Mesh::gather`].
     #[inline(always)]
-    pub fn scatter<T: Linear>(&self, port: Port, values: &[T], vector: &mut [T]) {
-        match port {
-            Port::Lumped(lumped) => values.iter().for_each(|&value| vector[self.banded + lumped] += value),
-            Port::Value(field) | Port::Slope(field) => scatter(self, field, port == Port::Slope(field), values, vector),
-            _ => {
-                let (first, weights) = self.stencil(port, 0);
-                weights
-                    .iter()
-                    .enumerate()
-                    .for_each(|(node, &weight)| vector[first + node * self.fields] += values[0] * weight);
+    pub fn scatter<T: Linear>(&self, zone: usize, port: Port, values: &[T], vector: &mut [T]) {
+        match self {
+            Mesh::Line(line) => line.scatter(port, values, vector),
+            Mesh::Region(region) => region.scatter(zone, port, values, vector),
+        }
+    }
+
+    /// The derivative of these orders at a position.
+    #[inline]
+    pub fn stencil(&self, position: [f64; 3], orders: [usize; 3]) -> Stencil {
+        match self {
+            Mesh::Region(region) => Stencil::Region(region.stencil(position, orders)),
+            Mesh::Line(line) => {
+                let mut weights = [0.0; HIGHEST_DEGREE + 1];
+                Stencil::Line(line.locate(position[0], orders[0], &mut weights[..=line.element.degree]), weights)
             }
         }
     }
 
-    /// Adds to the matrix: scatter through `row`, of `coefficients` times a gather through `column`.
     #[inline(always)]
-    pub fn assemble(&self, row: Port, column: Port, coefficients: &[f64], matrix: &mut Bordered) {
-        match (row, column) {
-            (Port::Lumped(i), Port::Lumped(j)) => {
-                *matrix.entry(self.banded + i, self.banded + j) += coefficients.iter().sum::<f64>();
+    pub fn read<T: Linear>(&self, stencil: &Stencil, field: usize, vector: &[T]) -> T {
+        match (stencil, self) {
+            (Stencil::Line(element, weights), Mesh::Line(line)) => {
+                line.combine(&weights[..=line.element.degree], *element, field, vector)
             }
-            (Port::Value(i) | Port::Slope(i), Port::Value(j) | Port::Slope(j)) => {
-                assemble(self, [i, j], [row == Port::Slope(i), column == Port::Slope(j)], coefficients, matrix);
-            }
-            _ => {
-                for (point, &coefficient) in coefficients.iter().enumerate() {
-                    let ((i, left), (j, right)) = (self.stencil(row, point), self.stencil(column, point));
-                    self.add_outer([i, j], coefficient, [left, right], matrix);
-                }
+            (Stencil::Region(stencil), _) => stencil.read(self.fields(), &vector[field..]),
+            _ => T::default(),
+        }
+    }
+
+    /// Adds the transpose of [`Mesh::read`].
+    pub fn spread<T: Linear>(&self, stencil: &Stencil, field: usize, value: T, vector: &mut [T]) {
+        match (stencil, self) {
+            (Stencil::Line(element, weights), Mesh::Line(line)) => (0..=line.element.degree)
+                .for_each(|node| vector[line.index(*element, node, field)] += value * weights[node]),
+            (Stencil::Region(stencil), _) => stencil.spread(self.fields(), value, &mut vector[field..]),
+            _ => {}
+        }
+    }
+
+    /// The position of every node.
+    pub fn node_positions(&self) -> Vec<[f64; 3]> {
+        match self {
+            Mesh::Region(region) => region.node_positions(),
+            Mesh::Line(line) => {
+                let nodes =
+                    line.nodes().filter(|&(element, node)| node < line.element.degree || element + 1 == line.elements);
+                nodes.map(|(element, node)| [line.position(element, node), 0.0, 0.0]).collect()
             }
         }
     }
 
-    fn add_outer(&self, [row, column]: [usize; 2], factor: f64, [left, right]: [&[f64]; 2], matrix: &mut Bordered) {
-        for (i, a) in left.iter().enumerate() {
-            for (j, b) in right.iter().enumerate() {
-                *matrix.entry(row + i * self.fields, column + j * self.fields) += factor * a * b;
-            }
-        }
-    }
-
-    /// Adds the damping's share of the residual.
-    pub fn damp(&self, vector: &[f64], residual: &mut [f64]) {
-        let mode = &self.element.modes[0];
-        for &Damping { element, field, strength } in &self.damping {
-            let amount = strength * self.combine(mode, element, field, vector);
-            mode.iter()
-                .enumerate()
-                .for_each(|(node, weight)| residual[self.index(element, node, field)] += amount * weight);
-        }
-    }
-
-    pub fn assemble_damping(&self, matrix: &mut Bordered) {
-        let mode = &self.element.modes[0][..];
-        for &Damping { element, field, strength } in &self.damping {
-            self.add_outer([self.index(element, 0, field); 2], strength, [mode, mode], matrix);
-        }
-    }
-
-    /// Finds a position, and writes the weights of the element's nodes that give a derivative there.
-    pub fn locate(&self, position: f64, order: usize, weights: &mut [f64]) -> usize {
-        let element = self.grid.as_ref().map_or(0, |grid| grid.cell_at(position));
-        let [left, right] = self.ends_of(element);
-        self.element.reading(2.0 * (position - left) / (right - left) - 1.0, order, weights);
-        let scale = (2.0 / (right - left)).powi(order as i32);
-        weights.iter_mut().for_each(|weight| *weight *= scale);
-        element
+    /// The ends of a line or a box along an axis.
+    pub fn span(&self, axis: usize) -> Option<[f64; 2]> {
+        self.grids().get(axis).map(|grid| [grid.vertices[0], grid.vertices[grid.cells()]])
     }
 
     /// A vector of unknowns from another mesh, carried to this one.
     pub fn interpolate(&self, other: &Mesh, vector: &[f64]) -> Vec<f64> {
-        let mut carried = vec![0.0; self.banded];
-        let mut weights = vec![0.0; other.element.degree + 1];
-        let (from, to) = (other.span(), self.span());
-        for (element, node) in self.nodes() {
-            let fraction = (self.position(element, node) - to[0]) / (to[1] - to[0]);
-            let source = other.locate(from[0] + fraction * (from[1] - from[0]), 0, &mut weights);
-            for field in 0..self.fields {
-                carried[self.index(element, node, field)] = other.combine(&weights, source, field, vector);
-            }
+        let is_same = |(a, b): (&Grid, &Grid)| a.vertices == b.vertices;
+        if self.nodal() == other.nodal() && self.grids().iter().zip(other.grids()).all(is_same) {
+            return vector.to_vec();
         }
-        carried.extend(&vector[other.banded..]);
+        let carry = |axis: usize, at: f64| match self.span(axis).zip(other.span(axis)) {
+            Some((to, from)) => from[0] + (at - to[0]) / (to[1] - to[0]) * (from[1] - from[0]),
+            None => at,
+        };
+        let mut carried = Vec::with_capacity(self.nodal());
+        for position in self.node_positions() {
+            let stencil = other.stencil(std::array::from_fn(|axis| carry(axis, position[axis])), [0; 3]);
+            carried.extend((0..self.fields()).map(|field| other.read(&stencil, field, vector)));
+        }
+        carried.extend(&vector[other.nodal()..]);
         carried
     }
 
-    pub fn span(&self) -> [f64; 2] {
-        [self.ends_of(0)[0], self.ends_of(self.elements.max(1) - 1)[1]]
+    pub fn matrix(&self, system: &System) -> Matrix {
+        match self {
+            Mesh::Line(line) => {
+                let row = |&(end, field): &(usize, usize)| line.index(line.sites[end].0, line.sites[end].1, field);
+                let band = Bordered::new(line.elements, line.element.degree, system.fields, system.lumped);
+                Matrix::Band(band, system.replaced.iter().map(row).collect())
+            }
+            Mesh::Region(region) => {
+                let wiring = region.wiring(system);
+                Matrix::Sparse(sparse::Matrix::new(wiring.analysis.clone()), wiring)
+            }
+        }
+    }
+}
+
+impl Matrix {
+    /// The rows that conditions replace.
+    #[inline(always)]
+    pub fn replaced(&self) -> &[usize] {
+        match self {
+            Matrix::Band(_, rows) => rows,
+            Matrix::Sparse(_, wiring) => &wiring.replaced,
+        }
     }
 
-    /// The element and node of every point.
-    pub fn nodes(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let degree = self.element.degree;
-        (0..self.elements).flat_map(move |element| (0..=degree).map(move |node| (element, node)))
+    /// Assembles the parts that add to rows, then those that replace them, and factorises. False if it is singular.
+    pub fn factor(&mut self, mesh: &Mesh, [adding, replacing]: [&[Part]; 2], sizes: &[f64]) -> bool {
+        match (self, mesh) {
+            (Matrix::Band(band, replaced), Mesh::Line(line)) => {
+                band.clear();
+                adding.iter().for_each(|part| line.assemble_part(part, band));
+                line.assemble_damping(band);
+                replaced.iter().for_each(|&row| band.clear_row(row));
+                replacing.iter().for_each(|part| line.assemble_part(part, band));
+                band.factor(sizes)
+            }
+            (Matrix::Sparse(matrix, wiring), Mesh::Region(region)) => {
+                let entries = matrix.values_mut();
+                entries.fill(0.0);
+                wiring.assemble(region, adding, entries);
+                wiring.clear_replaced(entries);
+                wiring.assemble(region, replacing, entries);
+                matrix.factor(sizes)
+            }
+            _ => false,
+        }
     }
-}
 
-#[multiversion(targets("x86_64+avx2"))]
-fn gather<T: Linear>(mesh: &Mesh, field: usize, slope: bool, vector: &[T], values: &mut [T]) {
-    let fields = mesh.fields;
-    unrolled!(mesh, count => {
-        let by_basis = &mesh.element.slopes_by_basis[..count * count];
-        for (element, values) in values.chunks_exact_mut(count).enumerate() {
-            let nodal = &vector[element * (count - 1) * fields + field..][..(count - 1) * fields + 1];
-            if !slope {
-                (0..count).for_each(|node| values[node] = nodal[node * fields]);
-                continue;
-            }
-            // Differences from one node keep a large offset out of the rounding.
-            values.fill(T::default());
-            for node in 1..count {
-                let change = nodal[node * fields] - nodal[0];
-                (0..count).for_each(|point| values[point] += change * by_basis[node * count + point]);
-            }
+    #[inline(always)]
+    pub fn solve<T: Linear>(&self, vector: &mut [T]) {
+        match self {
+            Matrix::Band(band, _) => band.solve(vector),
+            Matrix::Sparse(matrix, _) => matrix.solve(bytemuck::cast_slice_mut(vector), T::WIDTH),
         }
-    })
-}
+    }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn scatter<T: Linear>(mesh: &Mesh, field: usize, slope: bool, values: &[T], vector: &mut [T]) {
-    let fields = mesh.fields;
-    unrolled!(mesh, count => {
-        let by_basis = &mesh.element.slopes_by_basis[..count * count];
-        for (element, values) in values.chunks_exact(count).enumerate() {
-            let nodal = &mut vector[element * (count - 1) * fields + field..][..(count - 1) * fields + 1];
-            for node in 0..count {
-                nodal[node * fields] += match slope {
-                    true => (0..count).fold(T::default(), |sum, point| sum + values[point] * by_basis[node * count + point]),
-                    false => values[node],
-                };
-            }
+    pub fn solve_transposed<T: Linear>(&self, vector: &mut [T]) {
+        match self {
+            Matrix::Band(band, _) => band.solve_transposed(vector),
+            Matrix::Sparse(matrix, _) => matrix.solve_transposed(bytemuck::cast_slice_mut(vector), T::WIDTH),
         }
-    })
-}
-
-#[multiversion(targets("x86_64+avx2"))]
-fn assemble(mesh: &Mesh, [row, column]: [usize; 2], slopes: [bool; 2], coefficients: &[f64], matrix: &mut Bordered) {
-    let fields = mesh.fields;
-    unrolled!(mesh, count => {
-        let (by_point, by_basis) = (&mesh.element.slopes[..count * count], &mesh.element.slopes_by_basis[..count * count]);
-        for (element, c) in coefficients.chunks_exact(count).enumerate() {
-            for i in 0..count {
-                let entries = matrix.band_row(mesh.index(element, i, row), mesh.index(element, 0, column));
-                let mut sums = [0.0; HIGHEST_DEGREE + 1];
-                let sums = &mut sums[..count];
-                match slopes {
-                    [false, false] => {
-                        entries[i * fields] += c[i];
-                        continue;
-                    }
-                    [false, true] => add_scaled(sums, c[i], &by_point[i * count..][..count]),
-                    [true, false] => (0..count).for_each(|j| sums[j] = by_basis[i * count + j] * c[j]),
-                    [true, true] => (0..count).for_each(|q| add_scaled(sums, by_basis[i * count + q] * c[q], &by_point[q * count..][..count])),
-                }
-                match fields {
-                    1 => add_scaled(&mut entries[..count], 1.0, sums),
-                    _ => (0..count).for_each(|j| entries[j * fields] += sums[j]),
-                }
-            }
-        }
-    })
+    }
 }

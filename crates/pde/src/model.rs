@@ -1,24 +1,27 @@
 //! A compiled model, and one run of it.
 
 use crate::boundary::{self, Closure, Shape};
-use crate::equations::{Equations, Failure, Fault, Place, State, Trigger};
+use crate::domain::Domain;
+use crate::equations::{Equations, Failure, Fault, State, Trigger};
 use crate::grid::{Grid, Mark};
 use crate::guess::Guess;
-use crate::lanes::WIDTH;
+use crate::lanes::{Lanes, WIDTH};
 use crate::march::March;
-use crate::mesh::Mesh;
+use crate::mesh::{Matrix, Mesh};
 use crate::newton::{Newton, Point};
 use crate::operator::{Operator, Part};
 use crate::probe::{Probes, Recorder, Source};
-use crate::reduce::{Balance, Guard, Lumped, Reduced, X, reduce};
+use crate::reduce::{Balance, Guard, Lumped, Reduced, reduce, site};
 use crate::resolution::Resolution;
 use crate::sizes::{Extent, Sizes};
 use crate::step::Stepper;
 use crate::survey::{Flow, Survey};
 use crate::switches::Switches;
-use crate::system::{Form, System, Variation, stage};
+use crate::system::{System, Variation, stage};
+use crate::weak::{Form, Setup};
 use formula::{Axis, Graph, Id, Symbol};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The jumps that one trigger sets off, as a system whose memories are the old states.
 #[derive(Clone, Debug)]
@@ -45,7 +48,9 @@ pub struct Model {
     /// The system in time.
     pub(crate) marching: Option<System>,
     guess: Guess,
-    space: Option<Switches>,
+    pub(crate) domain: Domain,
+    /// The sites at which point sources stand.
+    sources: Vec<usize>,
     time: Switches,
     derived: Vec<usize>,
     pub(crate) guards: Vec<Guard>,
@@ -66,8 +71,56 @@ pub struct Run<'a> {
     pub inputs: &'a [f64],
     /// What to read. Time runs as far as the last probe.
     pub probes: &'a Probes,
-    /// Whether to find the derivatives in the parameters.
-    pub derivatives: bool,
+    /// Which derivatives to find.
+    pub derivatives: Derivatives<'a>,
+}
+
+/// The derivatives of a run.
+#[derive(Clone, Copy, Debug)]
+pub enum Derivatives<'a> {
+    /// None.
+    None,
+    /// Those in each parameter.
+    All,
+    /// Those along some directions, each of which has an entry for every parameter.
+    Along(&'a [Vec<f64>]),
+}
+
+impl Derivatives<'_> {
+    /// How many there are, with so many parameters.
+    pub fn count(self, parameters: usize) -> usize {
+        match self {
+            Derivatives::None => 0,
+            Derivatives::All => parameters,
+            Derivatives::Along(directions) => directions.len(),
+        }
+    }
+}
+
+impl Run<'_> {
+    pub(crate) fn width(&self) -> usize {
+        self.derivatives.count(self.parameters.len())
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.width().div_ceil(WIDTH)
+    }
+
+    /// The groups of derivatives that move any of these parameters.
+    pub(crate) fn groups_moving(&self, parameters: Range<usize>) -> Range<usize> {
+        match self.derivatives {
+            Derivatives::All => parameters.start / WIDTH..parameters.end.div_ceil(WIDTH),
+            _ => 0..self.groups(),
+        }
+    }
+
+    /// How one group of derivatives moves one parameter.
+    pub(crate) fn seed(&self, parameter: usize, group: usize) -> Lanes {
+        Lanes(std::array::from_fn(|lane| match self.derivatives {
+            Derivatives::Along(directions) => directions.get(group * WIDTH + lane).map_or(0.0, |own| own[parameter]),
+            _ => f64::from(group * WIDTH + lane == parameter),
+        }))
+    }
 }
 
 /// Counts of the work done.
@@ -97,7 +150,7 @@ impl std::ops::AddAssign for Work {
 pub struct Solved {
     /// The value of each probe.
     pub values: Vec<f64>,
-    /// A row for each probe: its derivatives in the parameters, if they were asked for.
+    /// A row for each probe: the derivatives that were asked for.
     pub gradients: Vec<f64>,
     /// How far below zero the base of a fractional power went, as a share of its magnitude.
     pub undershoot: f64,
@@ -105,11 +158,12 @@ pub struct Solved {
     pub visited: crate::Visited,
     /// What it took.
     pub work: Work,
-    pub(crate) mesh: Mesh,
+    pub(crate) mesh: Arc<Mesh>,
     pub(crate) steps: Option<Grid>,
     pub(crate) start: Vec<f64>,
     pub(crate) extents: Vec<Extent>,
-    pub(crate) roughness: Vec<f64>,
+    /// For each axis of a line or a box, that of each interval. A mesh has one number.
+    pub(crate) roughness: Vec<Vec<f64>>,
     pub(crate) flows: Vec<Flow>,
 }
 
@@ -121,22 +175,20 @@ impl Model {
         let mut form = Form {
             fields: reduced.fields.clone(),
             lumped: reduced.lumped.clone(),
-            ends: Default::default(),
-            seam: None,
+            sources: reduced.sources.clone(),
+            ..Form::default()
         };
-        let mut derived = reduced.derived.clone();
-        let mut faults = Vec::new();
-        match equations.space {
-            Some(space) if space.periodic => {
-                let at_ends = equations.conditions.iter().filter(|condition| condition.place != Place::Start);
-                faults.extend(at_ends.map(|condition| Fault::Surplus { line: condition.equation.line }));
+        let (mut derived, mut faults, dimension) = (reduced.derived.clone(), Vec::new(), equations.spaces.len());
+        if dimension > 1 {
+            boundary::check_stability(graph, &form.fields).map_err(|fault| vec![fault])?;
+        }
+        match (dimension > 0).then(|| boundary::close(graph, &equations, &form.fields)) {
+            Some(Err(found)) => faults = found,
+            Some(Ok(_)) if dimension == 1 && equations.spaces[0].periodic => {
                 join_ends(graph, &mut form);
                 derived.extend(reduced.lumped.len()..form.lumped.len());
             }
-            Some(space) => match boundary::close(graph, space, &form.fields, &equations.conditions) {
-                Ok(ends) => form.ends = ends,
-                Err(found) => faults = found,
-            },
+            Some(Ok(faces)) => form.faces = faces,
             None => {}
         }
         let initial =
@@ -146,29 +198,39 @@ impl Model {
             return Err(faults);
         }
 
-        let mut sites: Vec<Id> = equations.space.iter().flat_map(|space| space.ends).collect();
-        for site in form.lumped.iter().filter_map(|lumped| lumped.site) {
-            sites.extend((!sites.contains(&site)).then_some(site));
+        let corner =
+            |end: usize| site(graph, &equations.spaces.iter().map(|space| space.ends[end]).collect::<Vec<_>>());
+        let mut sites: Vec<Id> = (0..2).filter(|_| dimension > 0).map(corner).collect();
+        // Only on a line is an end itself a site that can be read.
+        let first = if dimension > 1 { 2 } else { 0 };
+        for site in form.lumped.iter().filter_map(|lumped| lumped.site).chain(form.sources.iter().map(|own| own.site)) {
+            sites.extend((!sites[first..].contains(&site)).then_some(site));
         }
+        let (is_aligned, regions) = (equations.mesh.is_none(), &equations.regions[..]);
+        let setup = Setup { dimension: dimension.max(1), is_aligned, sites: &sites, regions, latches: &[] };
         let states: Vec<State> =
             (0..form.fields.len()).map(State::Field).chain((0..form.lumped.len()).map(State::Lumped)).collect();
         let latches: Vec<_> = reduced.guards.iter().map(|guard| guard.latch).collect();
         let mut times: Vec<Id> = equations.start.into_iter().collect();
-        let jumps = jumps(graph, &equations, &reduced, &states, &sites, &mut times);
+        let jumps = jumps(graph, &equations, &reduced, &states, setup, &mut times);
         let terms = form.terms();
         let jump_values = equations.jumps.iter().map(|jump| jump.value);
         let all_terms: Vec<Id> =
             terms.iter().copied().chain(initial.iter().flat_map(Form::terms)).chain(jump_values).collect();
-        let x = graph.symbol(Symbol::Coordinate(X));
+        let x = graph.symbol(Symbol::Coordinate(Axis::Space(0)));
         let shapes: Vec<Shape> = form.fields.iter().map(|balance| Shape::of(graph, balance)).collect();
         Ok(Model {
-            first: System::compile(graph, initial.as_ref().unwrap_or(&form), &sites, &[]),
-            marching: initial.is_some().then(|| System::compile(graph, &form, &sites, &latches)),
+            first: System::compile(graph, initial.as_ref().unwrap_or(&form), setup),
+            marching: initial.is_some().then(|| System::compile(graph, &form, Setup { latches: &latches, ..setup })),
             guess: Guess::new(graph, &equations, &states),
-            space: equations.space.map(|_| Switches::find(graph, X, &sites, &all_terms)),
+            domain: Domain::new(graph, &equations, &sites, &all_terms),
+            sources: form.sources.iter().filter_map(|own| sites.iter().rposition(|&site| site == own.site)).collect(),
             time: Switches::find(graph, Axis::Time, &times, &terms),
-            inflows: inflows(graph, &form),
-            is_radial: form.fields.iter().any(|balance| graph.reads(balance.flux, x) || graph.reads(balance.source, x)),
+            inflows: if dimension == 1 { inflows(graph, &form) } else { Vec::new() },
+            is_radial: form
+                .fields
+                .iter()
+                .any(|balance| graph.reads(balance.flux[0], x) || (dimension == 1 && graph.reads(balance.source, x))),
             forgets: reduced.rates.is_empty()
                 && shapes.iter().any(|shape| shape.order() == 2)
                 && shapes.iter().all(|shape| shape.order() != 1),
@@ -188,14 +250,24 @@ impl Model {
         self.marching.as_ref().unwrap_or(&self.first).variation != Variation::State
     }
 
-    pub(crate) fn has_moving_marks(&self) -> bool {
-        self.space.iter().chain([&self.time]).any(Switches::move_with_parameters)
+    /// How many coordinates of space there are.
+    pub fn dimension(&self) -> usize {
+        self.domain.dimension()
+    }
+
+    /// Whether [`Model::record`] serves. Models with jumps, events or moving marks take forward sensitivities only.
+    pub fn has_adjoint(&self) -> bool {
+        self.jumps.is_empty() && self.guards.is_empty() && !self.domain.moves() && !self.time_moves()
+    }
+
+    fn time_moves(&self) -> bool {
+        self.time.move_with_parameters(usize::MAX)
     }
 
     pub(crate) fn sizes(&self, mesh: &Mesh, resolution: &Resolution) -> Sizes {
         Sizes::new(
-            mesh.fields,
-            mesh.banded,
+            mesh.fields(),
+            mesh.nodal(),
             self.first.lumped,
             &self.derived,
             &resolution.extents,
@@ -213,49 +285,44 @@ impl Model {
         (0..self.jumps.len()).filter(|&jump| self.jumps[jump].guard == Some(guard)).collect()
     }
 
-    /// Refuses a problem that is ill-posed at its latest evaluation: diffusion that runs backward
-    /// everywhere, or a drifting state with its condition downstream.
+    /// Refuses a problem that is ill-posed at its latest evaluation: diffusion that runs backward everywhere, against
+    /// time or against another axis, or a drifting state without its condition upstream.
     pub(crate) fn check_direction(&self, operator: &mut Operator) -> Result<(), Failure> {
         operator.run(stage::DIAGNOSIS);
-        let Part { block, registers, .. } = &operator.parts[0];
-        for transport in &block.transport {
-            let [speed, diffusion, capacity] = transport.coefficients.map(|slot| registers.get(slot));
-            if transport.alone && diffusion.iter().zip(capacity).all(|(diffusion, capacity)| diffusion * capacity < 0.0)
-            {
+        let transports = &operator.system.blocks[0].transport;
+        let always_oppose = |[a, b]: [formula::Slot; 2]| {
+            let oppose =
+                |Part { registers, .. }: &Part| registers.get(a).iter().zip(registers.get(b)).all(|(a, b)| a * b < 0.0);
+            operator.interior().iter().all(oppose)
+        };
+        for transport in transports.iter().filter(|own| own.alone) {
+            let [_, diffusion, capacity] = transport.coefficients;
+            let across =
+                transports.iter().filter(|other| other.field == transport.field).map(|other| other.coefficients[1]);
+            if across.chain([capacity]).any(|other| always_oppose([diffusion, other])) {
                 return Err(Failure::Backward(transport.line));
             }
-            for inflow in self.inflows.iter().filter(|inflow| inflow.field == transport.field) {
-                let end = if inflow.outward < 0.0 { 0 } else { speed.len() - 1 };
-                if speed[end] * inflow.outward * capacity[end] > 0.0 {
-                    return Err(Failure::Outflow(inflow.line));
-                }
+        }
+        for (transport, inflow) in
+            transports.iter().flat_map(|own| self.inflows.iter().map(move |inflow| (own, inflow)))
+        {
+            let [speed, _, capacity] = transport.coefficients.map(|slot| operator.parts[0].registers.get(slot));
+            let end = if inflow.outward < 0.0 { 0 } else { speed.len() - 1 };
+            if inflow.field == transport.field && speed[end] * inflow.outward * capacity[end] > 0.0 {
+                return Err(Failure::Outflow(inflow.line));
             }
         }
-        Ok(())
-    }
-
-    pub(crate) fn mesh(&self, resolution: &Resolution, run: &Run) -> Result<Mesh, Failure> {
-        let Some(switches) = &self.space else { return Ok(Mesh::new(None, 1, 0, &[])) };
-        let named = switches.positions(run.parameters, run.inputs);
-        let sites: Vec<f64> = named.iter().map(|mark| mark.at).collect();
-        let slack = 1e-9 * (sites[1] - sites[0]);
-        let [first, last] = run.probes.span();
-        let inside = sites.iter().all(|&site| site >= sites[0] - slack && site <= sites[1] + slack);
-        if !(slack > 0.0 && slack.is_finite() && inside && first >= sites[0] - slack && last <= sites[1] + slack) {
-            return Err(Failure::Outside);
-        }
-        let marks = match resolution.fixed_marks().filter(|_| !switches.move_with_parameters()) {
-            Some(marks) => marks.to_vec(),
-            None => switches.marks([named[0].clone(), named[1].clone()], &named[2..], run.parameters, run.inputs),
+        let unmet = |Part { block, registers, .. }: &Part| {
+            block.unmet.iter().find(|own| registers.get(own.0).iter().any(|&excess| excess > 0.0)).map(|own| own.1)
         };
-        Ok(resolution.mesh(marks, self, &sites))
+        operator.parts.iter().find_map(unmet).map_or(Ok(()), |line| Err(Failure::Inflow(line)))
     }
 
     /// Solves on a resolution as it stands. Steps that it holds are repeated; if it holds none, or
     /// they no longer serve, they are chosen.
     pub fn solve(&self, resolution: &Resolution, run: &Run) -> Result<Solved, Failure> {
         let mesh = self.mesh(resolution, run)?;
-        let named = self.time.positions(run.parameters, run.inputs);
+        let named = self.time.positions(run);
         let Some((start, &end)) = named.first().zip(run.probes.times.last()) else {
             return self.solve_on(resolution, run, mesh, &[], None);
         };
@@ -263,9 +330,9 @@ impl Model {
         let end = if end > start.at { end } else { start.at + 1e-9 * start.at.abs().max(1e-3) };
         // Events fall at other times in every run, so no steps can be repeated.
         let steps = resolution.time.as_ref().filter(|_| self.guards.is_empty());
-        let marks = match steps.filter(|_| !self.time.move_with_parameters()) {
+        let marks = match steps.filter(|_| !self.time_moves()) {
             Some(plan) => plan.marks.clone(),
-            None => self.time.marks([start.clone(), Mark::fixed(end)], &named[1..], run.parameters, run.inputs),
+            None => self.time.marks([start.clone(), Mark::fixed(end)], &named[1..], run),
         };
         let plan = steps.and_then(|plan| plan.follow(&marks));
         let repeated = plan.and_then(|plan| self.solve_on(resolution, run, mesh.clone(), &marks, Some(&plan)).ok());
@@ -276,15 +343,13 @@ impl Model {
         &self,
         resolution: &Resolution,
         run: &Run,
-        mesh: Mesh,
+        mesh: Arc<Mesh>,
         marks: &[Mark],
         plan: Option<&Grid>,
     ) -> Result<Solved, Failure> {
-        let parameters = if run.derivatives { run.parameters.len() } else { 0 };
-        let groups = parameters.div_ceil(WIDTH);
-        let newton = |system| Newton::new(Operator::new(system, &mesh, run.parameters, run.inputs, groups), groups);
+        let newton = |system| Newton::new(system, &mesh, run);
         let mut sizes = self.sizes(&mesh, resolution);
-        let (mut recorder, mut survey) = (Recorder::new(run.probes, &mesh, parameters), Survey::new(&mesh));
+        let (mut recorder, mut survey) = (Recorder::new(run.probes, &mesh, run.width()), Survey::new(&mesh));
         let time = marks.first().map_or(f64::NAN, |mark| mark.at);
 
         let mut first = newton(&self.first);
@@ -292,28 +357,24 @@ impl Model {
         sizes.reach(&start.unknowns);
         first.operator.evaluate(&start.unknowns);
         survey.note_arguments(&first.operator);
-        let (mut work, mut steps) = (first.work, None);
+        let (mut work, mut steps) = (self.work_of(&first), None);
         recorder.record(marks.first().map_or(f64::INFINITY, |mark| mark.at), &Source::Instant(&start));
         if let Some(system) = self.marching.as_ref().filter(|_| !marks.is_empty()) {
+            drop(first);
             let stepper = Stepper::new(newton(system), &start, sizes, resolution.step_tolerance(), time);
             let mut march = March::new(self, run, stepper, &mut recorder, &mut survey);
             steps = Some(Grid { vertices: march.run(marks, plan, resolution.most_steps)?, marks: marks.to_vec() });
-            work += march.stepper.newton.work;
+            work += self.work_of(&march.stepper.newton);
             sizes = march.stepper.sizes;
         } else {
+            if self.dimension() > 1 && self.marching.is_none() {
+                self.check_direction(&mut first.operator)?;
+            }
             survey.measure(&mut first.operator, &start.unknowns, 1.0, true);
         }
-        let [at_node, at_points] = self.marching.as_ref().unwrap_or(&self.first).operations();
-        let width = (mesh.element.degree + 1) * mesh.fields + self.first.lumped;
-        let linear_algebra = (mesh.banded + self.first.lumped) * width * (2 + groups);
-        work.operations =
-            (work.evaluations * (at_node * mesh.points() / 2 + 4 * at_points + linear_algebra + 200)) as f64;
-        // Each derivative in space magnifies what the elements miss.
-        let magnified = (mesh.element.degree as f64).powi(run.probes.highest_space_order().min(2) as i32);
-        let roughness = survey.roughness(mesh.fields, &sizes.reached).iter().map(|rough| rough * magnified).collect();
+        let roughness = self.roughness(&mesh, survey.roughness(mesh.fields(), &sizes.reached), run.probes);
         let Recorder { values, gradients, .. } = recorder;
         let undershoot = survey.undershoot();
-        drop(first);
         Ok(Solved {
             values,
             gradients,
@@ -329,6 +390,41 @@ impl Model {
         })
     }
 
+    /// The counts of one system's solves, with the operations that they took.
+    pub(crate) fn work_of(&self, newton: &Newton) -> Work {
+        let (operator, [at_node, at_points]) = (&newton.operator, newton.operator.system.operations());
+        let points: usize = operator.interior().iter().map(|part| part.registers.points()).sum();
+        // Sparse factors run at the speed of matrix products, several times that of the other operations.
+        let (factor, solve) = match &operator.matrix {
+            Matrix::Sparse(_, wiring) => (0.1 * wiring.analysis.factor_work(), 0.2 * wiring.analysis.solve_work()),
+            Matrix::Band(..) => {
+                (0.0, (operator.unknowns() * ((operator.mesh.degree() + 1) * self.fields() + self.first.lumped)) as f64)
+            }
+        };
+        let evaluation = (at_node * points / 2 + 4 * at_points + 200) as f64 + solve * (2 + newton.groups) as f64;
+        let Work { evaluations, factorisations, .. } = newton.work;
+        Work { operations: evaluations as f64 * evaluation + factorisations as f64 * factor, ..newton.work }
+    }
+
+    /// The roughness of each interval of each axis, from that of each element.
+    fn roughness(&self, mesh: &Mesh, mut by_element: Vec<f64>, probes: &Probes) -> Vec<Vec<f64>> {
+        // Each derivative in space magnifies what the elements miss.
+        let magnified = (mesh.degree() as f64).powi(probes.highest_space_order().min(2) as i32);
+        by_element.iter_mut().for_each(|rough| *rough *= magnified);
+        let Mesh::Region(region) = mesh else { return vec![by_element; mesh.grids().len()] };
+        let distance = |a: [f64; 3], b: [f64; 3]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt();
+        let clearance = |&site: &usize| {
+            let at = region.sites[site].position;
+            (at, probes.positions().map(|probe| distance(probe, at)).fold(f64::INFINITY, f64::min))
+        };
+        // No element resolves a point source, but its error stays within about two of them.
+        let sources: Vec<([f64; 3], f64)> = self.sources.iter().map(clearance).collect();
+        let is_excused = |centre, width| {
+            sources.iter().any(|&(at, clear)| distance(centre, at) < 1.2 * width && width < 0.5 * clear)
+        };
+        region.roughness(&by_element, is_excused)
+    }
+
     /// The steady or initial state: from the last one if there is one, and else from each guess in turn.
     pub(crate) fn first_state(
         &self,
@@ -338,15 +434,18 @@ impl Model {
         time: f64,
         sizes: &mut Sizes,
     ) -> Result<Point, Failure> {
-        let mesh = newton.operator.mesh;
+        let (mesh, size) = (&newton.operator.mesh.clone(), newton.operator.unknowns());
         let nonlinear = self.first.variation == Variation::State;
         let warm = resolution.start.iter().filter(|_| nonlinear).map(|(old, unknowns)| mesh.interpolate(old, unknowns));
-        let cold =
-            Guess::attempts(nonlinear, mesh.fields > 0).map(|attempt| self.guess.unknowns(mesh, run, time, attempt));
+        let guess = |attempt| match !nonlinear && self.dimension() > 1 {
+            true => vec![0.0; size],
+            false => self.guess.unknowns(mesh, run, time, attempt),
+        };
+        let cold = Guess::attempts(nonlinear, mesh.fields() > 0).map(guess);
         newton.prepare(time, 0.0, &[], &[]);
         let mut failure = None;
         for (attempt, unknowns) in warm.chain(cold).enumerate() {
-            newton.keeps_signs = mesh.fields == 0 && attempt <= usize::from(resolution.start.is_some());
+            newton.keeps_signs = mesh.fields() == 0 && attempt <= usize::from(resolution.start.is_some());
             let mut point = newton.point(&Point { unknowns, ..Point::default() });
             match newton.settle(&mut point, sizes, None) {
                 Ok(()) => {
@@ -366,12 +465,13 @@ impl Model {
 /// Wraps space round: a lumped state carries each field's flux across the seam, and its equation
 /// makes the values at the two ends equal.
 fn join_ends(graph: &mut Graph, form: &mut Form) {
+    form.faces = vec![Vec::new(); 2];
     form.seam = Some(form.lumped.len());
     for balance in &form.fields {
         let flux = State::Lumped(form.lumped.len()).id(graph);
         form.lumped.push(Lumped::local(Id::ZERO, balance.line));
-        for (end, outward) in form.ends.iter_mut().zip([-1.0, 1.0]) {
-            end.push(Closure { term: graph.scale(outward, flux), replaces: false, line: balance.line });
+        for (end, outward) in form.faces.iter_mut().zip([-1.0, 1.0]) {
+            end.push(Closure::flux(graph.scale(outward, flux), balance.line));
         }
     }
 }
@@ -379,9 +479,9 @@ fn join_ends(graph: &mut Graph, form: &mut Form) {
 fn inflows(graph: &Graph, form: &Form) -> Vec<Inflow> {
     let inflow = |field: usize| {
         let shape = Shape::of(graph, &form.fields[field]);
-        let end = (0..2).find(|&end| form.ends[end].get(field).is_some_and(|closure| closure.replaces))?;
+        let end = (0..2).find(|&end| form.faces[end].get(field).is_some_and(|closure| closure.replaces))?;
         let alone = shape.order() == 1 && shape.moving.iter().all(|&moving| moving == field);
-        alone.then(|| Inflow { field, outward: 2.0 * end as f64 - 1.0, line: form.ends[end][field].line })
+        alone.then(|| Inflow { field, outward: 2.0 * end as f64 - 1.0, line: form.faces[end][field].line })
     };
     (0..form.fields.len()).filter_map(inflow).collect()
 }
@@ -392,9 +492,10 @@ fn jumps(
     equations: &Equations,
     reduced: &Reduced,
     states: &[State],
-    sites: &[Id],
+    setup: Setup,
     times: &mut Vec<Id>,
 ) -> Vec<Jumps> {
+    let faces = equations.mesh.as_ref().map_or(2 * equations.spaces.len(), |mesh| mesh.boundaries().len());
     let mut triggers: Vec<&Trigger> = Vec::new();
     for jump in &equations.jumps {
         triggers.extend((!triggers.contains(&&jump.trigger)).then_some(&jump.trigger));
@@ -407,13 +508,13 @@ fn jumps(
             (id, graph.subtract(id, rate))
         };
         let olds: Vec<(Id, Id)> = states.iter().map(old).collect();
-        let mut form = Form { fields: Vec::new(), lumped: Vec::new(), ends: Default::default(), seam: None };
+        let mut form = Form { faces: vec![Vec::new(); faces], ..Form::default() };
         for (&state, &(id, old)) in states.iter().zip(&olds) {
             let jump = equations.jumps.iter().find(|jump| jump.trigger == *trigger && jump.state == state);
             let new = jump.map_or(old, |jump| graph.substitute(jump.value, &olds));
             let (source, line) = (graph.subtract(id, new), jump.map_or(usize::MAX, |jump| jump.line));
             match state {
-                State::Field(_) => form.fields.push(Balance { flux: Id::ZERO, source, line }),
+                State::Field(_) => form.fields.push(Balance::local(source, line)),
                 State::Lumped(_) => form.lumped.push(Lumped::local(source, line)),
             }
         }
@@ -422,7 +523,7 @@ fn jumps(
             Trigger::Times(own) => times.extend(own),
             Trigger::Rising(_) => guard = events.next(),
         }
-        Jumps { system: System::compile(graph, &form, sites, &[]), times: first..times.len(), guard }
+        Jumps { system: System::compile(graph, &form, setup), times: first..times.len(), guard }
     };
     triggers.into_iter().map(compile).collect()
 }

@@ -4,10 +4,13 @@
 use crate::equations::Failure;
 use crate::grid::Drift;
 use crate::lanes::{Lanes, add_scaled};
-use crate::model::Work;
+use crate::mesh::Mesh;
+use crate::model::{Run, Work};
 use crate::operator::Operator;
 use crate::sizes::Sizes;
-use crate::system::{Variation, stage};
+use crate::system::{System, Variation, stage};
+use rayon::prelude::*;
+use std::sync::Arc;
 
 /// Convergence is quadratic, so an update of this relative size leaves an error at rounding.
 const SETTLED: f64 = 1e-7;
@@ -58,8 +61,9 @@ pub struct Newton<'a> {
 }
 
 impl<'a> Newton<'a> {
-    pub fn new(operator: Operator<'a>, groups: usize) -> Self {
-        let (memories, points) = (operator.memories(), operator.mesh.points().max(1));
+    pub fn new(system: &'a System, mesh: &Arc<Mesh>, run: &Run<'a>) -> Self {
+        let (operator, groups) = (Operator::new(system, mesh, run), run.groups());
+        let (memories, points) = (operator.memories(), operator.most_points());
         Newton {
             memory: vec![0.0; memories],
             d_memory: vec![Lanes::default(); memories * groups],
@@ -181,7 +185,8 @@ impl<'a> Newton<'a> {
             tolerance.map_or((SETTLED, MOST_DAMPED_ITERATIONS, 1e-12), |tolerance| (0.1 * tolerance, 25, 1e-3));
         for _ in 0..iterations {
             sizes.weigh(&point.unknowns);
-            self.find_update(&point.unknowns, true, sizes)?;
+            let is_current = self.operator.system.variation == Variation::Shift && self.is_factored(1e-11);
+            self.find_update(&point.unknowns, !is_current, sizes)?;
             if !self.update.iter().sum::<f64>().is_finite() {
                 return Err(self.failure(Failure::Singular));
             }
@@ -233,52 +238,40 @@ impl<'a> Newton<'a> {
             self.operator.evaluate(&point.unknowns);
         }
         self.operator.prepare_derivatives();
-        let (unknowns, memories) = (self.update.len(), self.memory.len());
-        for group in 0..self.groups {
-            let memory = &self.d_memory[group * memories..][..memories];
-            self.operator.respond(
-                memory,
-                group,
-                &mut self.d_scratch,
-                &mut point.d_unknowns[group * unknowns..][..unknowns],
-            );
-        }
-        self.differentiate_storages(point);
+        self.differentiate_groups(point, true);
     }
 
-    fn differentiate_storages(&mut self, point: &mut Point) {
-        let (unknowns, memories) = (self.update.len(), self.memory.len());
-        point.d_storages.fill(Lanes::default());
-        for group in 0..self.groups {
-            let (change, storages) = (
-                &point.d_unknowns[group * unknowns..][..unknowns],
-                &mut point.d_storages[group * memories..][..memories],
-            );
-            self.operator.add_storage_change(change, group, &mut self.d_scratch, storages);
+    /// For each group, the derivatives of the unknowns if `solve`, and those of the storages.
+    fn differentiate_groups(&mut self, point: &mut Point, solve: bool) {
+        let (operator, d_memory, memories) = (&self.operator, &self.d_memory, self.memory.len());
+        let each = |scratch: &mut Vec<Lanes>, (group, change, storages): (usize, &mut [Lanes], &mut [Lanes])| {
+            if solve {
+                operator.respond(&d_memory[group * memories..][..memories], group, scratch, change);
+            }
+            storages.fill(Lanes::default());
+            operator.add_storage_change(change, group, scratch, storages);
+        };
+        let mut storages = point.d_storages.chunks_exact_mut(memories.max(1));
+        let groups = (point.d_unknowns.chunks_exact_mut(self.update.len()).enumerate())
+            .map(|(group, change)| (group, change, storages.next().unwrap_or_default()));
+        match operator.mesh.has_costly_factors() && self.groups > 1 {
+            true => groups.collect::<Vec<_>>().into_par_iter().for_each_init(|| self.d_scratch.clone(), each),
+            false => groups.for_each(|group| each(&mut self.d_scratch, group)),
         }
     }
 
-    /// The transpose of [`Newton::differentiate`] at solved unknowns: from weights on the storages and
-    /// the unknowns, adds those on the memory and the parameters. It overwrites `by_unknown`.
-    pub fn pull_back(
-        &mut self,
-        unknowns: &[f64],
-        sizes: &mut Sizes,
-        by_storage: &[f64],
-        by_unknown: &mut [f64],
-        by_memory: &mut [f64],
-        gradient: &mut [f64],
-    ) -> Result<(), Failure> {
+    /// Readies the operator for transposed responses at solved unknowns. If they are those that it has `just_solved`
+    /// for, its factors serve.
+    pub fn linearise(&mut self, unknowns: &[f64], sizes: &mut Sizes, just_solved: bool) -> Result<(), Failure> {
         self.work.evaluations += 1;
-        self.operator.evaluate(unknowns);
-        if self.operator.system.variation != Variation::Shift || !self.is_factored(1e-11) {
+        if !just_solved || self.is_linear() {
+            self.operator.evaluate(unknowns);
+        }
+        if !just_solved && (self.operator.system.variation != Variation::Shift || !self.is_factored(1e-11)) {
             sizes.reach(unknowns);
             self.factor(sizes)?;
         }
         self.operator.run(stage::TANGENT);
-        self.operator.pull_storages(by_storage, by_unknown, gradient);
-        self.operator.matrix.solve_transposed(by_unknown);
-        self.operator.pull_rows(by_unknown, by_memory, gradient);
         Ok(())
     }
 
@@ -294,7 +287,7 @@ impl<'a> Newton<'a> {
         if self.groups > 0 {
             self.operator.run(stage::JACOBIAN);
             self.operator.prepare_derivatives();
-            self.differentiate_storages(point);
+            self.differentiate_groups(point, false);
         }
     }
 

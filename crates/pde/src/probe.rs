@@ -1,10 +1,9 @@
 //! Reads states and their derivatives at fixed places and times, whatever the mesh and the steps do.
 
-use crate::element::HIGHEST_DEGREE;
 use crate::equations::State;
 use crate::grid::Drift;
 use crate::lanes::{Lanes, Linear, WIDTH};
-use crate::mesh::Mesh;
+use crate::mesh::{Mesh, Stencil};
 use crate::newton::Point;
 use crate::tableau::{self, STAGES};
 
@@ -16,11 +15,11 @@ pub struct Probe {
     /// When; unused without time.
     pub time: f64,
     /// Where; unused for a lumped state.
-    pub position: f64,
+    pub position: [f64; 3],
     /// The order of the derivative in time.
     pub time_order: usize,
-    /// The order of the derivative in space.
-    pub space_order: usize,
+    /// The order of the derivative along each axis of space.
+    pub space_orders: [usize; 3],
 }
 
 /// Probes, with the order in which a run meets them.
@@ -42,45 +41,52 @@ impl Probes {
         Probes { probes, by_time, times }
     }
 
-    /// The least and the greatest position at which a field is read.
-    pub(crate) fn span(&self) -> [f64; 2] {
-        let positions = self.probes.iter().filter(|probe| probe.state.is_field()).map(|probe| probe.position);
-        positions.fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], at| [low.min(at), high.max(at)])
+    /// The time of one probe.
+    pub fn time(&self, probe: usize) -> f64 {
+        self.probes[probe].time
     }
 
-    /// The transpose of reading a step: puts the weights of the probes that it reads on its stages.
-    /// Those lie after a time; the first step also gives the rates at the start.
-    pub(crate) fn spread_over_step(
+    /// The positions at which fields are read.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = [f64; 3]> {
+        self.probes.iter().filter(|probe| probe.state.is_field()).map(|probe| probe.position)
+    }
+
+    /// The transpose of reading a step: puts the weights of the probes that it reads on its stages, and says whether
+    /// there were any. Those lie after a time; the first step also gives the rates at the start.
+    pub(crate) fn spread_over_step<T: Linear>(
         &self,
         mesh: &Mesh,
-        weights: &[f64],
+        weights: &[T],
         (after, is_first): (f64, bool),
         times: [f64; 2],
-        stages: &mut [Vec<f64>; STAGES],
-    ) {
+        stages: &mut [Vec<T>; STAGES],
+    ) -> bool {
         let [first, end] =
             [after, times[1]].map(|time| self.by_time.partition_point(|&index| self.probes[index].time <= time));
         let rates =
             self.by_time[..if is_first { first } else { 0 }].iter().filter(|&&index| self.probes[index].time_order > 0);
-        for &index in self.by_time[first..end].iter().chain(rates) {
+        let mut found = false;
+        for &index in self.by_time[first..end].iter().chain(rates).filter(|&&index| weights[index] != T::default()) {
             let reading = Reading::new(mesh, self.probes[index], (&[], [0.0; STAGES]));
             for (vector, weight) in stages.iter_mut().zip(stage_weights(self.probes[index], times)) {
-                reading.spread(weight * weights[index], vector);
+                reading.spread(weights[index] * weight, vector);
+            }
+            found = true;
+        }
+        found
+    }
+
+    /// The same for the steady or the initial state.
+    pub(crate) fn spread_over_instant<T: Linear>(&self, mesh: &Mesh, weights: &[T], until: f64, vector: &mut [T]) {
+        for (probe, &weight) in self.probes.iter().zip(weights) {
+            if probe.time <= until && probe.time_order == 0 && weight != T::default() {
+                Reading::new(mesh, *probe, (&[], [0.0; STAGES])).spread(weight, vector);
             }
         }
     }
 
-    /// The same for the steady or the initial state.
-    pub(crate) fn spread_over_instant(&self, mesh: &Mesh, weights: &[f64], until: f64, vector: &mut [f64]) {
-        for (probe, &weight) in
-            self.probes.iter().zip(weights).filter(|pair| pair.0.time <= until && pair.0.time_order == 0)
-        {
-            Reading::new(mesh, *probe, (&[], [0.0; STAGES])).spread(weight, vector);
-        }
-    }
-
     pub(crate) fn highest_space_order(&self) -> usize {
-        self.probes.iter().map(|probe| probe.space_order).max().unwrap_or(0)
+        self.probes.iter().map(|probe| probe.space_orders.iter().sum()).max().unwrap_or(0)
     }
 }
 
@@ -110,7 +116,8 @@ fn stage_weights(probe: Probe, [start, end]: [f64; 2]) -> [f64; STAGES] {
 pub struct Recorder<'a> {
     probes: &'a Probes,
     mesh: &'a Mesh,
-    mesh_moves: bool,
+    /// The axes whose grids move with the parameters.
+    moving: Vec<usize>,
     parameters: usize,
     next: usize,
     pub values: Vec<f64>,
@@ -121,11 +128,11 @@ impl<'a> Recorder<'a> {
     /// `parameters` is the length of each gradient; 0 for none.
     pub fn new(probes: &'a Probes, mesh: &'a Mesh, parameters: usize) -> Self {
         let count = probes.probes.len();
-        let mesh_moves = mesh.grid.as_ref().is_some_and(|grid| grid.moves());
+        let moving = (0..mesh.grids().len()).filter(|&axis| mesh.grids()[axis].moves()).collect();
         Recorder {
             probes,
             mesh,
-            mesh_moves,
+            moving,
             parameters,
             next: 0,
             values: vec![0.0; count],
@@ -164,21 +171,23 @@ impl<'a> Recorder<'a> {
         }
         // A probe stays put while the nodes and the steps move under it.
         let drifts = if let Source::Step(_, _, drifts) = source { *drifts } else { &[] };
-        let raised = |time_order, space_order| {
-            let raised = Probe { time_order, space_order, ..probe };
-            Reading::new(self.mesh, raised, source.weighted(raised)).value()
+        let raised = |raised: Probe| Reading::new(self.mesh, raised, source.weighted(raised)).value();
+        let rate = if drifts.is_empty() { 0.0 } else { raised(Probe { time_order: probe.time_order + 1, ..probe }) };
+        let slope = |&axis: &usize| {
+            let space_orders = std::array::from_fn(|own| probe.space_orders[own] + usize::from(own == axis));
+            (axis, raised(Probe { space_orders, ..probe }))
         };
-        let rate = if drifts.is_empty() { 0.0 } else { raised(probe.time_order + 1, probe.space_order) };
-        let grid = self.mesh.grid.as_ref().filter(|_| self.mesh_moves && probe.state.is_field());
-        let slope = grid.map_or(0.0, |_| raised(probe.time_order, probe.space_order + 1));
+        let slopes: Vec<(usize, f64)> = self.moving.iter().filter(|_| probe.state.is_field()).map(slope).collect();
         let gradient = &mut self.gradients[index * self.parameters..][..self.parameters];
         for (group, entries) in gradient.chunks_mut(WIDTH).enumerate() {
             let mut change: Lanes = reading.combine(|point| &point.d_unknowns[group * point.unknowns.len()..]);
             if let Some(drift) = drifts.get(group) {
                 change = change - drift.at(probe.time) * rate - drift.strain * (probe.time_order as f64 * value);
             }
-            if let Some(drift) = grid.map(|grid| grid.drift(reading.element, group)) {
-                change = change - drift.at(probe.position) * slope - drift.strain * (probe.space_order as f64 * value);
+            for &(axis, slope) in &slopes {
+                let (grid, at) = (&self.mesh.grids()[axis], probe.position[axis]);
+                let drift = grid.drift(grid.cell_at(at), group);
+                change = change - drift.at(at) * slope - drift.strain * (probe.space_orders[axis] as f64 * value);
             }
             entries.iter_mut().zip(change.0).for_each(|(entry, change)| *entry = change);
         }
@@ -188,26 +197,25 @@ impl<'a> Recorder<'a> {
 /// A probe as weights on the stages and on the nodes of one element.
 struct Reading<'a> {
     mesh: &'a Mesh,
-    state: State,
+    /// The field with its nodes' weights, or else the entry of a lumped state.
+    read: (usize, Option<Stencil>),
     points: &'a [Point],
     by_stage: [f64; STAGES],
-    element: usize,
-    by_node: [f64; HIGHEST_DEGREE + 1],
 }
 
 impl<'a> Reading<'a> {
     fn new(mesh: &'a Mesh, probe: Probe, (points, by_stage): (&'a [Point], [f64; STAGES])) -> Self {
-        let mut by_node = [0.0; HIGHEST_DEGREE + 1];
-        let weights = &mut by_node[..=mesh.element.degree];
-        let element = if probe.state.is_field() { mesh.locate(probe.position, probe.space_order, weights) } else { 0 };
-        Reading { mesh, state: probe.state, points, by_stage, element, by_node }
+        let read = match probe.state {
+            State::Field(field) => (field, Some(mesh.stencil(probe.position, probe.space_orders))),
+            State::Lumped(lumped) => (mesh.nodal() + lumped, None),
+        };
+        Reading { mesh, read, points, by_stage }
     }
 
-    fn spread(&self, weight: f64, vector: &mut [f64]) {
-        match self.state {
-            State::Lumped(lumped) => vector[self.mesh.banded + lumped] += weight,
-            State::Field(field) => (0..=self.mesh.element.degree)
-                .for_each(|node| vector[self.mesh.index(self.element, node, field)] += weight * self.by_node[node]),
+    fn spread<T: Linear>(&self, weight: T, vector: &mut [T]) {
+        match &self.read {
+            (field, Some(stencil)) => self.mesh.spread(stencil, *field, weight, vector),
+            (entry, None) => vector[*entry] += weight,
         }
     }
 
@@ -215,14 +223,12 @@ impl<'a> Reading<'a> {
         self.combine(|point| &point.unknowns)
     }
 
-    fn combine<T: Linear + 'a>(&self, vector: impl Fn(&'a Point) -> &'a [T]) -> T {
+    fn combine<T: Linear>(&self, vector: impl Fn(&'a Point) -> &'a [T]) -> T {
         let weighted = self.points.iter().zip(self.by_stage).filter(|pair| pair.1 != 0.0);
         weighted.fold(T::default(), |sum, (point, weight)| {
-            let value = match self.state {
-                State::Lumped(lumped) => vector(point)[self.mesh.banded + lumped],
-                State::Field(field) => {
-                    self.mesh.combine(&self.by_node[..=self.mesh.element.degree], self.element, field, vector(point))
-                }
+            let value = match &self.read {
+                (field, Some(stencil)) => self.mesh.read(stencil, *field, vector(point)),
+                (entry, None) => vector(point)[*entry],
             };
             sum + value * weight
         })

@@ -1,4 +1,4 @@
-//! Brings equations to the form `dx(flux) + source = 0`, of first order in time, in which flux and
+//! Brings equations to the form `div(flux) + source = 0`, of first order in time, in which flux and
 //! source are functions of the states, their slopes, and rates `dt(storage)` at one point.
 //!
 //! Whatever does not fit gets a state of its own: higher derivatives, values at a point, integrals,
@@ -7,14 +7,48 @@
 use crate::equations::{Equation, Equations, Fault, Place, State, Trigger};
 use formula::{Axis, Binary, Graph, Id, Node, Symbol, Uses};
 
-pub const X: Axis = Axis::Space(0);
-
 /// The equation of a field.
 #[derive(Clone, Copy, Debug)]
 pub struct Balance {
-    pub flux: Id,
+    /// Along each axis.
+    pub flux: [Id; 3],
     pub source: Id,
     pub line: usize,
+}
+
+impl Balance {
+    /// An equation with no flux.
+    pub fn local(source: Id, line: usize) -> Self {
+        Self { flux: [Id::ZERO; 3], source, line }
+    }
+
+    pub fn terms(&self) -> [Id; 4] {
+        [self.flux[0], self.flux[1], self.flux[2], self.source]
+    }
+}
+
+/// A source at a point of a plane or a solid, in the equation of a field.
+#[derive(Clone, Copy, Debug)]
+pub struct PointSource {
+    pub field: usize,
+    pub site: Id,
+    pub strength: Id,
+}
+
+/// One coordinate of a site. Where there are several, a site is the formula Σ normal·coordinate.
+pub fn coordinate(graph: &mut Graph, site: Id, axis: usize, dimension: usize) -> Id {
+    let normal = graph.symbol(Symbol::Normal(axis as u8));
+    if dimension == 1 { site } else { graph.partial(site, normal) }
+}
+
+/// The site with these coordinates.
+pub fn site(graph: &mut Graph, coordinates: &[Id]) -> Id {
+    let add = |sum: Id, (axis, &coordinate): (usize, &Id)| {
+        let normal = graph.symbol(Symbol::Normal(axis as u8));
+        let term = graph.multiply(normal, coordinate);
+        graph.add(sum, term)
+    };
+    if let &[only] = coordinates { only } else { coordinates.iter().enumerate().fold(Id::ZERO, add) }
 }
 
 /// The equation of a lumped state: `local + ∫ integrand dx = 0`, with the fields in `local` read at `site`.
@@ -43,6 +77,7 @@ pub struct Guard {
 pub struct Reduced {
     pub fields: Vec<Balance>,
     pub lumped: Vec<Lumped>,
+    pub sources: Vec<PointSource>,
     pub guards: Vec<Guard>,
     /// The lumped states that only restate others, and so need no error control.
     pub derived: Vec<usize>,
@@ -50,9 +85,10 @@ pub struct Reduced {
     pub rates: Vec<State>,
 }
 
-struct Reducer<'a> {
-    graph: &'a mut Graph,
-    equations: &'a mut Equations,
+pub struct Reducer<'a> {
+    pub graph: &'a mut Graph,
+    pub equations: &'a mut Equations,
+    pub sources: Vec<PointSource>,
     lumped: Vec<Lumped>,
     /// Operators that have a state of their own.
     named: Vec<(Id, Id)>,
@@ -64,13 +100,22 @@ struct Reducer<'a> {
 /// new states.
 pub fn reduce(graph: &mut Graph, equations: &mut Equations, observed: &mut [Id]) -> Result<Reduced, Fault> {
     let lumped = equations.lumped.iter().map(|e| Lumped::local(e.residual, e.line)).collect();
-    let mut reducer = Reducer { graph, equations, lumped, named: Vec::new(), derived: Vec::new(), rates: Vec::new() };
+    let (sources, named, derived, rates) = Default::default();
+    let mut reducer = Reducer { graph, equations, sources, lumped, named, derived, rates };
     reducer.release_point_masses()?;
     reducer.name_operators(observed);
     let guards = reducer.guards();
     let mut fields = Vec::new();
     while let Some(&equation) = reducer.equations.fields.get(fields.len()) {
-        fields.push(reducer.balance(equation)?);
+        fields.push(reducer.balance(fields.len(), equation)?);
+    }
+    let is_slope = |named: &&(Id, Id)| matches!(reducer.graph.node(named.0), Node::Derivative(Axis::Space(_), _));
+    if let Some(State::Field(field)) =
+        reducer.named.iter().find(is_slope).and_then(|own| State::of(reducer.graph, own.1))
+        && reducer.equations.spaces.len() > 1
+    {
+        let what = "a derivative above the second, or one that enters nonlinearly, in more than one dimension";
+        return Err(Fault::Unsupported { line: fields[field].line, what });
     }
     for index in 0..reducer.lumped.len() {
         let Lumped { local, integrand, line, .. } = reducer.lumped[index];
@@ -86,8 +131,8 @@ pub fn reduce(graph: &mut Graph, equations: &mut Equations, observed: &mut [Id])
         let expanded = reducer.graph.expand(*formula);
         *formula = reducer.rename(expanded);
     }
-    let Reducer { lumped, derived, rates, .. } = reducer;
-    Ok(Reduced { fields, lumped, guards, derived, rates })
+    let Reducer { lumped, sources, derived, rates, .. } = reducer;
+    Ok(Reduced { fields, lumped, sources, guards, derived, rates })
 }
 
 /// The operands of the rates in a formula.
@@ -98,10 +143,11 @@ pub fn storages(graph: &Graph, formula: Id) -> Vec<Id> {
         .collect()
 }
 
-/// The fields whose slopes a formula reads.
-pub fn slopes(graph: &Graph, formula: Id) -> Vec<usize> {
+/// The fields whose slopes a formula reads, along any of the chosen axes.
+pub fn slopes(graph: &Graph, formula: Id, along: [bool; 3]) -> Vec<usize> {
+    let is_chosen = |axis: &Axis| matches!(*axis, Axis::Space(k) if along[usize::from(k)]);
     let field = |id: Id| match graph.peel(id) {
-        (of, axes) if axes.contains(&X) => match State::of(graph, of) {
+        (of, axes) if axes.iter().any(is_chosen) => match State::of(graph, of) {
             Some(State::Field(field)) => Some(field),
             _ => None,
         },
@@ -116,7 +162,8 @@ impl Reducer<'_> {
         let Some(start) = self.equations.start else { return Ok(()) };
         for condition in self.equations.conditions.iter_mut().filter(|condition| condition.place == Place::Start) {
             let (graph, Equation { residual, line }) = (&mut *self.graph, condition.equation);
-            let is_mass = |id: &Id| matches!(*graph.node(*id), Node::Derivative(X, of) if graph.node(of).is_step());
+            let is_mass =
+                |id: &Id| matches!(*graph.node(*id), Node::Derivative(Axis::Space(_), of) if graph.node(of).is_step());
             let masses: Vec<(Id, Id)> =
                 graph.pointwise(&[residual]).into_iter().filter(is_mass).map(|id| (id, Id::ZERO)).collect();
             if masses.is_empty() {
@@ -192,7 +239,7 @@ impl Reducer<'_> {
     fn lower_order(&mut self, axis: Axis, of: Id, line: usize) -> Id {
         let too_high = |graph: &Graph, id: Id| match *graph.node(id) {
             Node::Derivative(Axis::Time, _) => axis == Axis::Time,
-            Node::Derivative(_, inner) => axis == X && has_slope(graph, inner),
+            Node::Derivative(_, inner) => axis != Axis::Time && has_slope(graph, inner),
             _ => false,
         };
         let inner = self.graph.pointwise(&[of]).into_iter();
@@ -204,7 +251,7 @@ impl Reducer<'_> {
     }
 
     /// The state that equals an operator, made on first use.
-    fn name(&mut self, operator: Id, line: usize) -> Id {
+    pub fn name(&mut self, operator: Id, line: usize) -> Id {
         if let Some(&(_, state)) = self.named.iter().find(|(known, _)| *known == operator) {
             return state;
         }
@@ -281,115 +328,10 @@ impl Reducer<'_> {
         };
         watched.into_iter().map(guard).collect()
     }
-
-    /// Splits an equation into flux and source.
-    fn balance(&mut self, Equation { residual, line }: Equation) -> Result<Balance, Fault> {
-        let divergences = self.graph.pointwise(&[residual]).into_iter().filter_map(|id| match *self.graph.node(id) {
-            Node::Derivative(X, of)
-                if State::of(self.graph, self.graph.peel(of).0).is_none() || has_slope(self.graph, of) =>
-            {
-                Some((id, of))
-            }
-            _ => None,
-        });
-        let mut divergences: Vec<(Id, Id)> = divergences.collect();
-        divergences.sort_by_key(|&(_, of)| (!has_slope(self.graph, of), !self.graph.uses(of).any(Uses::STATE)));
-        let mut terms = Vec::new();
-        for &(divergence, of) in &divergences {
-            let factor = self.graph.partial(residual, divergence);
-            if divergences.iter().all(|&(other, _)| !self.graph.reads(factor, other)) {
-                terms.push((divergence, of, factor));
-            } else if has_slope(self.graph, of) && self.graph.reads(factor, divergence) {
-                let state = self.name(divergence, line);
-                let residual = self.graph.substitute(residual, &[(divergence, state)]);
-                return self.balance(Equation { residual, line });
-            } else if !has_slope(self.graph, of) {
-                let expanded = self.graph.total(of, X);
-                let residual = self.graph.substitute(residual, &[(divergence, expanded)]);
-                return self.balance(Equation { residual, line });
-            } else {
-                terms.push((divergence, of, factor));
-            }
-        }
-        let divisor = terms.first().map(|term| term.2).filter(|&lead| self.must_divide(lead)).unwrap_or(Id::ONE);
-        let removed: Vec<(Id, Id)> = terms.iter().map(|term| (term.0, Id::ZERO)).collect();
-        let rest = self.graph.substitute(residual, &removed);
-        let mut source = if divisor == Id::ONE { rest } else { self.graph.ratio(rest, divisor) };
-        let mut flux = Id::ZERO;
-        for (divergence, of, factor) in terms {
-            let mut factor = if divisor == Id::ONE { factor } else { self.graph.ratio(factor, divisor) };
-            if let Some(position) = self.point_source(of) {
-                factor = self.value_at(factor, position, line);
-            }
-            if self.graph.uses(factor).any(Uses::SPACE) && !has_slope(self.graph, of) {
-                let term = self.graph.multiply(factor, divergence);
-                source = self.graph.add(source, term);
-                continue;
-            }
-            let (carried, slope) = (self.graph.multiply(factor, of), self.graph.derivative(X, factor));
-            let correction = self.graph.multiply(slope, of);
-            (flux, source) = (self.graph.add(flux, carried), self.graph.subtract(source, correction));
-        }
-        Ok(Balance { flux: self.at_point(flux, line)?, source: self.at_point(source, line)?, line })
-    }
-
-    /// The product rule fails where the factor of `dx(flux)` jumps or holds a slope. Dividing fails
-    /// where it vanishes, as smooth functions of a state often do.
-    fn must_divide(&self, factor: Id) -> bool {
-        let graph = &*self.graph;
-        let has_field = State::within(graph, factor).iter().any(|state| state.is_field());
-        graph.uses(factor).any(Uses::SPACE) && (!has_field || has_slope(graph, factor) || jumps_in_space(graph, factor))
-    }
-
-    /// Where `of` steps from 0 to 1, if it is such a step: its derivative is a point source.
-    fn point_source(&mut self, of: Id) -> Option<Id> {
-        let Node::Binary(Binary::Less, Id::ZERO, argument) = *self.graph.node(of) else { return None };
-        let x = self.graph.symbol(Symbol::Coordinate(X));
-        self.graph.root(argument, x)
-    }
-
-    fn value_at(&mut self, formula: Id, position: Id, line: usize) -> Id {
-        if State::within(self.graph, formula).iter().any(|state| state.is_field()) {
-            let operator = self.graph.build(&Node::At(formula, position), |id| id);
-            return self.name(operator, line);
-        }
-        let x = self.graph.symbol(Symbol::Coordinate(X));
-        self.graph.substitute(formula, &[(x, position)])
-    }
-
-    /// Pushes derivatives in space down to the states, where only the first may remain.
-    fn at_point(&mut self, formula: Id, line: usize) -> Result<Id, Fault> {
-        let mut roots = [formula];
-        let mut crosses_jump = false;
-        self.graph.rewrite(&mut roots, |graph, id| match *graph.node(id) {
-            Node::Derivative(X, of) => {
-                crosses_jump |= jumps_in_space(graph, of) && graph.uses(of).any(Uses::STATE);
-                graph.total(of, X)
-            }
-            _ => id,
-        });
-        let second = |id| self.graph.peel(id).1.iter().filter(|&&axis| axis == X).count() > 1;
-        if crosses_jump {
-            Err(Fault::Unsupported { line, what: "a derivative across a jump in space, other than that of a flux" })
-        } else if self.graph.within(&roots).into_iter().any(second) {
-            Err(Fault::Unsupported { line, what: "a second derivative in this position" })
-        } else {
-            Ok(roots[0])
-        }
-    }
 }
 
-fn has_slope(graph: &Graph, formula: Id) -> bool {
-    let is_slope = |id| matches!(graph.node(id), Node::Derivative(X, _)) && graph.uses(id).any(Uses::STATE);
+pub fn has_slope(graph: &Graph, formula: Id) -> bool {
+    let is_slope =
+        |id| matches!(graph.node(id), Node::Derivative(Axis::Space(_), _)) && graph.uses(id).any(Uses::STATE);
     graph.within(&[formula]).into_iter().any(is_slope)
-}
-
-fn jumps_in_space(graph: &Graph, formula: Id) -> bool {
-    graph.pointwise(&[formula]).into_iter().any(|id| {
-        let jumps = match graph.node(id) {
-            Node::Call(call) => graph.function(call.function).breaks(0).iter().any(|known| known.jump),
-            node => node.is_step(),
-        };
-        jumps && graph.uses(id).any(Uses::SPACE) && !graph.uses(id).any(Uses::STATE)
-    })
 }

@@ -4,21 +4,21 @@
 //! adaptations its elements and steps stay as they are, but for stretching with the marks.
 
 use crate::element::HIGHEST_DEGREE;
-use crate::equations::Failure;
 use crate::grid::{Grid, Mark};
-use crate::mesh::{Damping, Mesh};
-use crate::model::{Model, Run, Solved};
+use crate::line::Damping;
+use crate::mesh::Mesh;
+use crate::model::{Model, Solved};
 use crate::sizes::Extent;
 use crate::survey::Flow;
+use std::sync::Arc;
 
 /// The two highest Legendre coefficients overstate the error at a point, and the local errors of the
 /// steps understate their sum. At this ratio of the two, space and time share the error evenly.
 const ROUGHNESS_ALLOWANCE: f64 = 60.0;
 const ROUGHEST: f64 = 0.03;
 const MOST_STEPS: usize = 1_000_000;
-const MOST_PASSES: usize = 14;
-/// A failed solve is retried on a mesh halved this many times.
-const MOST_RETRIES: usize = 2;
+/// The degree up to which a mesh's elements are raised before they are split, in two dimensions and in three.
+const HIGHEST_ON_MESH: [usize; 2] = [5, 4];
 
 /// A mesh and steps, with what earlier runs have learned.
 #[derive(Clone, Debug)]
@@ -27,16 +27,25 @@ pub struct Resolution {
     pub(crate) degree: usize,
     /// Equal elements that the user asked for, which are never adapted.
     cells: Option<usize>,
-    space: Option<Grid>,
+    dimension: usize,
+    /// The vertices of the user's mesh, if there is one, and the times that its cells are split.
+    vertices: Option<usize>,
+    pub(crate) splits: usize,
+    /// The nodes that each axis of a box starts with, at least.
+    least_nodes: [usize; 3],
+    /// The grid of each axis of a line or a box, once a run has made them.
+    pub(crate) space: Vec<Grid>,
     pub(crate) time: Option<Grid>,
-    flows: Vec<Flow>,
+    pub(crate) flows: Vec<Flow>,
     pub(crate) extents: Vec<Extent>,
     /// The latest steady or initial state, from which Newton's method starts.
-    pub(crate) start: Option<(Mesh, Vec<f64>)>,
+    pub(crate) start: Option<(Arc<Mesh>, Vec<f64>)>,
     fixed_degree: bool,
     depth: f64,
-    /// That of each element in the latest run, with the degree that it had.
-    roughness: (Vec<f64>, usize),
+    /// That of the latest run, with the degree that it had.
+    pub(crate) roughness: (Vec<Vec<f64>>, usize),
+    /// How many elements the latest run had.
+    elements: usize,
     /// A run gives up after this many steps, so that wild parameters cannot stall a search.
     pub(crate) most_steps: usize,
 }
@@ -45,22 +54,36 @@ impl Resolution {
     /// The highest degree of an element.
     pub const HIGHEST_DEGREE: usize = HIGHEST_DEGREE - 2;
 
-    /// A resolution that aims at this relative error. `cells` and `degree` fix the mesh.
-    pub fn new(tolerance: f64, cells: Option<usize>, degree: Option<usize>) -> Resolution {
-        Resolution {
+    /// A resolution of a model that aims at this relative error. `cells` and `degree` fix the mesh.
+    pub fn new(model: &Model, tolerance: f64, cells: Option<usize>, degree: Option<usize>) -> Resolution {
+        let mut resolution = Resolution {
             tolerance,
-            degree: degree.unwrap_or(Self::degree_for(tolerance)),
+            degree: degree.unwrap_or(2),
             fixed_degree: degree.is_some() || cells.is_some(),
+            dimension: model.dimension().max(1),
+            vertices: model.domain.cells.as_ref().map(|mesh| mesh.vertices().len()),
+            splits: 0,
+            least_nodes: [0; 3],
             most_steps: MOST_STEPS,
             depth: 1.0,
             roughness: (Vec::new(), 0),
+            elements: 0,
             cells,
-            space: None,
+            space: Vec::new(),
             time: None,
             flows: Vec::new(),
             extents: Vec::new(),
             start: None,
-        }
+        };
+        resolution.degree = degree.unwrap_or(resolution.usual_degree());
+        resolution
+    }
+
+    /// Starts with at least so many nodes along each axis, or on a mesh with their product, as an unknown field needs.
+    pub fn with_nodes(mut self, nodes: [usize; 3]) -> Resolution {
+        let wanted = nodes.iter().map(|&count| count.max(1) as f64).product::<f64>();
+        while self.vertices.is_some() && self.nodes_of_mesh() < wanted && self.refine_mesh() {}
+        Resolution { least_nodes: nodes, ..self }
     }
 
     /// Follows lumped states in relative terms down to this share of their size, as logarithms need.
@@ -83,23 +106,50 @@ impl Resolution {
 
     /// Halves every element, for an error that the elements' own indicators do not show.
     pub fn halve(&mut self) {
-        if let Some(grid) = self.space.clone().filter(|grid| self.can_refine(2 * grid.cells())) {
-            self.set_vertices(&grid, &self.flows.clone(), grid.halved().vertices);
+        self.refine_mesh();
+        for (axis, grid) in self.space.clone().iter().enumerate() {
+            if self.can_refine(grid, 2 * grid.cells()) {
+                self.set_vertices(axis, grid, &self.flows.clone(), grid.halved().vertices);
+            }
         }
     }
 
-    /// Refines by the latest run's roughness, which spares the first pass of an adaptation.
-    fn anticipate(&mut self) {
-        let (roughness, degree) = std::mem::take(&mut self.roughness);
-        if let Some(grid) = self.space.clone().filter(|grid| grid.cells() == roughness.len() && self.cells.is_none()) {
-            let expected: Vec<f64> =
-                roughness.iter().map(|rough| rough.min(1.0).powf(self.degree as f64 / degree as f64)).collect();
-            self.set_vertices(&grid, &self.flows.clone(), self.adapted_vertices(&grid, &expected, false));
+    /// About how many nodes the user's mesh has at this resolution.
+    pub(crate) fn nodes_of_mesh(&self) -> f64 {
+        self.vertices.unwrap_or(0) as f64 * ((self.degree << self.splits) as f64).powi(self.dimension as i32)
+    }
+
+    /// Raises the degree on the user's mesh, or else splits its cells. False if it may not grow.
+    pub(crate) fn refine_mesh(&mut self) -> bool {
+        let before = (self.degree, self.splits);
+        if self.vertices.is_none() || self.is_fixed() {
+            return false;
+        }
+        match !self.fixed_degree && self.degree < HIGHEST_ON_MESH[self.dimension - 2] {
+            true => self.degree += 1,
+            false => self.splits += 1,
+        }
+        let fits = self.nodes_of_mesh() <= self.most_nodes().powi(self.dimension as i32);
+        if !fits {
+            (self.degree, self.splits) = before;
+        }
+        fits
+    }
+
+    /// On a mesh the degree follows the roughness, not the tolerance.
+    fn usual_degree(&self) -> usize {
+        match self.dimension {
+            _ if self.vertices.is_some() => self.degree,
+            1 if self.tolerance > 4e-6 => 6,
+            1 => 8,
+            _ if self.tolerance > 4e-5 => 4,
+            _ => 6,
         }
     }
 
-    fn degree_for(tolerance: f64) -> usize {
-        if tolerance > 4e-6 { 6 } else { 8 }
+    /// Whether the user has fixed the elements.
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.cells.is_some()
     }
 
     /// The relative error that it aims at.
@@ -109,7 +159,11 @@ impl Resolution {
 
     /// The number of elements, their degree, and the number of steps.
     pub fn counts(&self) -> [usize; 3] {
-        [self.space.as_ref().map_or(0, Grid::cells), self.degree, self.time.as_ref().map_or(0, Grid::cells)]
+        [
+            if self.space.is_empty() { self.elements } else { self.space.iter().map(Grid::cells).product() },
+            self.degree,
+            self.time.as_ref().map_or(0, Grid::cells),
+        ]
     }
 
     /// Aims at another error from the next adaptation on.
@@ -117,7 +171,7 @@ impl Resolution {
         (self.tolerance, self.most_steps) = (tolerance, MOST_STEPS);
         self.time = None;
         if !self.fixed_degree {
-            self.degree = Self::degree_for(tolerance);
+            self.degree = self.usual_degree();
         }
     }
 
@@ -131,33 +185,44 @@ impl Resolution {
         self.time = None;
     }
 
-    /// A resolution that is finer everywhere, whatever the indicators say: half the steps, and two
-    /// more degrees or, for linear elements, half their length. The difference between the two measures this one's error.
+    /// A resolution that is finer everywhere, whatever the indicators say: half the steps, and a higher degree or, for
+    /// linear elements on a line, half their length. The difference between the two measures this one's error.
     pub fn enriched(&self) -> Resolution {
         let time = self.time.as_ref().map(Grid::halved);
         let mut enriched =
             Resolution { time, most_steps: MOST_STEPS, tolerance: self.tolerance / 16.0, ..self.clone() };
-        match self.space.as_ref().filter(|_| self.degree == 1) {
-            Some(grid) => enriched.set_vertices(grid, &self.flows, grid.halved().vertices),
-            None => enriched.degree = (self.degree + 2).min(HIGHEST_DEGREE),
+        // Two degrees show an error of either parity, but would cost a solid or a mesh five to ten times as much.
+        let raise = if self.dimension == 3 || self.vertices.is_some() || self.degree == 1 { 1 } else { 2 };
+        match &self.space[..] {
+            [grid] if self.degree == 1 => enriched.set_vertices(0, grid, &self.flows, grid.halved().vertices),
+            _ => enriched.degree = (self.degree + raise).min(HIGHEST_DEGREE),
         }
         enriched
     }
 
     /// Whether the mesh has all the elements that it may have, as it does at a front that never smooths.
     pub fn is_saturated(&self) -> bool {
-        self.space.as_ref().is_some_and(|grid| grid.cells() >= self.most_elements())
+        self.space.iter().any(|grid| grid.cells() >= self.most_elements(grid))
+            || (self.vertices.is_some() && !self.clone().refine_mesh())
     }
 
     /// Whether a run shows this mesh to be far too coarse for the parameters that it had.
     pub fn is_outgrown(&self, solved: &Solved) -> bool {
-        let too_rough = solved.roughness.iter().any(|&roughness| roughness > 5.0 * self.allowed_roughness());
-        (too_rough && self.can_refine(solved.roughness.len())) || self.has_shrunk(solved)
+        let is_outgrown = |(axis, roughness): (usize, &Vec<f64>)| {
+            roughness.iter().any(|&rough| rough > 5.0 * self.allowed_roughness())
+                && solved
+                    .mesh
+                    .grids()
+                    .get(axis)
+                    .map_or_else(|| !self.is_saturated(), |grid| self.can_refine(grid, grid.cells()))
+        };
+        solved.roughness.iter().enumerate().any(is_outgrown) || self.has_shrunk(solved)
     }
 
     /// Keeps what makes the next run cheaper, and changes none of its results.
     pub fn remember(&mut self, solved: &Solved) {
-        self.roughness = (solved.roughness.clone(), solved.mesh.element.degree);
+        self.roughness = (solved.roughness.clone(), solved.mesh.degree());
+        self.elements = solved.mesh.elements();
         self.start = Some((solved.mesh.clone(), solved.start.clone()));
         if self.time.is_none() {
             self.most_steps = 10 * solved.work.steps + 500;
@@ -165,7 +230,7 @@ impl Resolution {
         }
     }
 
-    fn allowed_roughness(&self) -> f64 {
+    pub(crate) fn allowed_roughness(&self) -> f64 {
         // The one mode of a linear element is its slope, and the error goes with the square of that.
         if self.degree == 1 {
             0.1 * self.tolerance.sqrt()
@@ -174,52 +239,71 @@ impl Resolution {
         }
     }
 
-    /// A front that never smooths would take any number of elements, for little gain.
-    fn most_elements(&self) -> usize {
-        (12.0 * self.allowed_roughness().powf(-0.35)) as usize + self.space.as_ref().map_or(0, |grid| grid.marks.len())
+    /// The most nodes along one axis in two or three dimensions, where the work grows with their third or sixth power.
+    fn most_nodes(&self) -> f64 {
+        let allowed = (ROUGHNESS_ALLOWANCE * self.tolerance).min(ROUGHEST);
+        let most = if self.dimension == 2 {
+            (25.0 * allowed.powf(-0.3)).min(400.0)
+        } else {
+            (11.0 * allowed.powf(-0.17)).min(48.0)
+        };
+        most.max(1.5 * self.least_nodes.into_iter().max().unwrap_or(0) as f64)
     }
 
-    fn can_refine(&self, elements: usize) -> bool {
-        self.cells.is_none() && elements < self.most_elements()
+    /// A front that never smooths would take any number of elements, for little gain.
+    pub(crate) fn most_elements(&self, grid: &Grid) -> usize {
+        match self.dimension {
+            1 => (12.0 * self.allowed_roughness().powf(-0.35)) as usize + grid.marks.len(),
+            _ => (self.most_nodes() / self.degree as f64) as usize + grid.marks.len() - 2,
+        }
+    }
+
+    fn can_refine(&self, grid: &Grid, elements: usize) -> bool {
+        !self.is_fixed() && elements < self.most_elements(grid)
+    }
+
+    /// Whether elements may be joined. Those that an unknown field asked for may not.
+    pub(crate) fn can_coarsen(&self) -> bool {
+        !self.space.is_empty() && self.least_nodes == [0; 3]
     }
 
     /// Errors were judged against sizes that the states no longer have.
-    fn has_shrunk(&self, solved: &Solved) -> bool {
+    pub(crate) fn has_shrunk(&self, solved: &Solved) -> bool {
         self.extents.iter().zip(&solved.extents).any(|(old, new)| old.size() > 10.0 * new.size() && new.size() > 0.0)
     }
 
-    /// The marks of space, if they cannot have moved since the mesh was made.
-    pub(crate) fn fixed_marks(&self) -> Option<&[Mark]> {
-        self.space.as_ref().map(|grid| &grid.marks[..])
+    /// The marks of an axis, if they cannot have moved since its grid was made.
+    pub(crate) fn fixed_marks(&self, axis: usize) -> Option<&[Mark]> {
+        self.space.get(axis).map(|grid| &grid.marks[..])
     }
 
-    /// The mesh at the present marks.
-    pub(crate) fn mesh(&self, marks: Vec<Mark>, model: &Model, sites: &[f64]) -> Mesh {
-        let followed = self.space.as_ref().and_then(|grid| grid.follow(&marks));
-        let damping = followed.as_ref().map_or(Vec::new(), |_| self.damping(model));
-        let grid = followed.unwrap_or_else(|| match &self.space {
-            Some(grid) => Grid::new(marks, &grid.vertices),
-            None => {
-                let wanted = self.first_vertices([marks[0].at, marks[marks.len() - 1].at], model.is_radial);
-                Grid::new(marks, &wanted)
+    /// The grid of an axis at the present marks, and whether it is the one that this resolution holds.
+    pub(crate) fn grid(&self, axis: usize, marks: Vec<Mark>, is_radial: bool) -> (Grid, bool) {
+        match self.space.get(axis) {
+            Some(grid) => {
+                grid.follow(&marks).map_or_else(|| (Grid::new(marks, &grid.vertices), false), |own| (own, true))
             }
-        });
-        Mesh { damping, ..Mesh::new(Some(grid), self.degree, model.fields(), sites) }
+            None => {
+                let wanted = self.first_vertices(axis, [marks[0].at, marks[marks.len() - 1].at], is_radial);
+                (Grid::new(marks, &wanted), false)
+            }
+        }
     }
 
     /// Equal elements, or geometric ones where a radius spans decades.
-    fn first_vertices(&self, [low, high]: [f64; 2], radial: bool) -> Vec<f64> {
-        if self.cells.is_none() && radial && low > 0.0 && high > 30.0 * low {
+    fn first_vertices(&self, axis: usize, [low, high]: [f64; 2], is_radial: bool) -> Vec<f64> {
+        if !self.is_fixed() && is_radial && low > 0.0 && high > 30.0 * low {
             let count = (high / low).log(4.0).ceil().min(40.0);
             return (0..=count as usize).map(|k| low * (high / low).powf(k as f64 / count)).collect();
         }
-        let count = self.cells.unwrap_or(if self.degree == 1 { 32 } else { 3 });
+        let usual = if self.degree == 1 { [32, 16, 8] } else { [3, 3, 2] }[self.dimension - 1];
+        let count = self.cells.unwrap_or(usual.max(self.least_nodes[axis].div_ceil(self.degree)));
         (0..=count).map(|k| low + (high - low) * (k as f64 / count as f64)).collect()
     }
 
     /// Upwinding damps the highest mode at the speed of advection, less what diffusion does already.
-    fn damping(&self, model: &Model) -> Vec<Damping> {
-        let Some(grid) = &self.space else { return Vec::new() };
+    pub(crate) fn damping(&self, model: &Model) -> Vec<Damping> {
+        let Some(grid) = self.space.first() else { return Vec::new() };
         let (fields, stiffness) = (model.fields(), (self.degree * (self.degree + 1)) as f64);
         let damping = |(cell, flow): (usize, &Flow)| {
             let (element, field) = (cell / fields, cell % fields);
@@ -237,104 +321,12 @@ impl Resolution {
         self.flows.iter().enumerate().filter_map(damping).collect()
     }
 
-    /// Takes new vertices, each element inheriting the flow of the old one at its middle.
-    fn set_vertices(&mut self, old: &Grid, flows: &[Flow], vertices: Vec<f64>) {
+    /// Takes new vertices along an axis. On a line, each element inherits the flow of the old one at its middle.
+    pub(crate) fn set_vertices(&mut self, axis: usize, old: &Grid, flows: &[Flow], vertices: Vec<f64>) {
         let fields = flows.len() / old.cells();
         let parents = vertices.windows(2).map(|cell| old.cell_at(0.5 * (cell[0] + cell[1])));
         self.flows = parents.flat_map(|parent| &flows[parent * fields..][..fields]).copied().collect();
         self.roughness.0.clear();
-        self.space = Some(Grid { marks: old.marks.clone(), vertices });
-    }
-
-    /// The vertices after splitting rough elements and, if `coarsen`, joining smooth ones.
-    fn adapted_vertices(&self, grid: &Grid, roughness: &[f64], coarsen: bool) -> Vec<f64> {
-        let (cells, order) = (grid.cells(), self.degree as f64);
-        let mut sorted = roughness.to_vec();
-        sorted.sort_by(|a, b| b.total_cmp(a));
-        let room = self.most_elements().saturating_sub(cells);
-        let allowed = self.allowed_roughness().max(sorted.get(room).copied().unwrap_or(0.0));
-        let span = grid.vertices[cells] - grid.vertices[0];
-        let mut vertices = vec![grid.vertices[0]];
-        let mut joinable = false;
-        for (cell, &rough) in roughness.iter().enumerate() {
-            let [left, right] = [grid.vertices[cell], grid.vertices[cell + 1]];
-            let at_mark =
-                |vertex: f64| grid.marks[grid.stretch_at(vertex)].at == vertex || vertex == grid.vertices[cells];
-            let joined = right - vertices[vertices.len().saturating_sub(2)];
-            let smooth = |cell: usize| {
-                let growth = joined / (grid.vertices[cell + 1] - grid.vertices[cell]);
-                roughness[cell] * growth.powf(order) < 0.3 * allowed
-            };
-            let join = coarsen && joinable && !at_mark(left) && joined < 0.5 * span && smooth(cell - 1) && smooth(cell);
-            joinable = !join && rough <= allowed;
-            if join {
-                vertices.pop();
-            } else if rough > allowed && right - left > 1e-10 * span.max(left.abs()) {
-                // An element far rougher than its neighbour has a layer at its other end.
-                let neighbour = |cell: Option<usize>| cell.and_then(|cell| roughness.get(cell)).copied().unwrap_or(0.0);
-                let alone = rough > 10.0 * allowed
-                    && rough > 3.0 * neighbour(cell.checked_sub(1)).max(neighbour(Some(cell + 1)));
-                let cuts: &[f64] = match (alone && at_mark(left), alone && at_mark(right)) {
-                    (true, false) => &[0.15, 0.45],
-                    (false, true) => &[0.55, 0.85],
-                    _ if rough > 50.0 * allowed && room > 2 * cells => &[1.0 / 3.0, 2.0 / 3.0],
-                    _ => &[0.5],
-                };
-                vertices.extend(cuts.iter().map(|cut| left + cut * (right - left)));
-            }
-            vertices.push(right);
-        }
-        vertices
-    }
-}
-
-impl Model {
-    /// Solves, refining the mesh until the solution is as smooth as the tolerance asks. The
-    /// resolution then holds that mesh, and the steps of the last run.
-    pub fn adapt(&self, resolution: &mut Resolution, run: &Run) -> Result<Solved, Failure> {
-        let mut adapted = resolution.clone();
-        adapted.time = None;
-        adapted.anticipate();
-        let (mut retries, mut work) = (0, crate::Work::default());
-        for pass in 1.. {
-            let mut solved = match self.solve(&adapted, run) {
-                Err(Failure::Diverged | Failure::Stuck(_))
-                    if retries < MOST_RETRIES && adapted.cells.is_none() && self.fields() > 0 =>
-                {
-                    retries += 1;
-                    adapted.space = self.mesh(&adapted, run)?.grid.map(|grid| grid.halved());
-                    adapted.flows.clear();
-                    continue;
-                }
-                outcome => outcome?,
-            };
-            work += solved.work;
-            let mut again = adapted.has_shrunk(&solved);
-            adapted.remember(&solved);
-            if let Some(grid) = &solved.mesh.grid {
-                let undamped = adapted.flows.is_empty();
-                let vertices = match adapted.cells {
-                    None => adapted.adapted_vertices(grid, &solved.roughness, pass == 1 && resolution.space.is_some()),
-                    Some(_) => grid.vertices.clone(),
-                };
-                let changed =
-                    vertices.iter().any(|vertex| grid.vertices.binary_search_by(|old| old.total_cmp(vertex)).is_err())
-                        || 3 * vertices.len() < 2 * grid.vertices.len();
-                if pass < MOST_PASSES && (changed || (undamped && adapted.cells.is_some())) {
-                    adapted.set_vertices(grid, &solved.flows, vertices);
-                    again = true;
-                } else if adapted.space.as_ref().is_none_or(|old| old.follow(&grid.marks).is_none()) {
-                    adapted.flows.clear();
-                    adapted.space = Some(grid.clone());
-                }
-            }
-            if !again || pass >= MOST_PASSES {
-                adapted.time = solved.steps.take();
-                solved.work = work;
-                *resolution = adapted;
-                return Ok(solved);
-            }
-        }
-        unreachable!("the passes are limited")
+        self.space[axis] = Grid { marks: old.marks.clone(), vertices };
     }
 }

@@ -1,10 +1,14 @@
 //! What a run learns about its own mesh: where the solution is rough, and where advection dominates.
 
+use crate::line::Line;
 use crate::mesh::Mesh;
-use crate::operator::Operator;
+use crate::operator::{Operator, Part};
 use crate::sizes::Extent;
 use crate::system::{Channel, stage};
 use crate::visited::Visited;
+
+/// A line sums its two highest modes. A region has the highest alone, which counts as so many.
+const ONE_MODE: f64 = 3.0;
 
 /// How one field moves through one element, on average.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,7 +25,7 @@ pub struct Flow {
 
 #[derive(Clone, Debug)]
 pub struct Survey {
-    /// For each element and field, the two highest Legendre coefficients summed over time.
+    /// For each element, axis and field, the highest modes summed over time.
     accumulated: Vec<f64>,
     /// Their mean up to a reading, at the reading where that is largest.
     worst: Vec<f64>,
@@ -29,16 +33,17 @@ pub struct Survey {
     pub visited: Visited,
     elapsed: f64,
     /// The least value and the greatest magnitude of each base of a fractional power.
-    bases: Vec<[f64; 2]>,
+    bases: Vec<(formula::Id, [f64; 2])>,
 }
 
 impl Survey {
     pub fn new(mesh: &Mesh) -> Survey {
-        let cells = mesh.elements * mesh.fields;
+        let (axes, flows) = if let Mesh::Region(region) = mesh { (region.topology.dimension, 0) } else { (1, 1) };
+        let cells = mesh.elements() * axes * mesh.fields();
         Survey {
             accumulated: vec![0.0; cells],
             worst: vec![0.0; cells],
-            flows: vec![Flow::default(); cells],
+            flows: vec![Flow::default(); flows * cells],
             visited: Visited::default(),
             elapsed: 0.0,
             bases: Vec::new(),
@@ -47,8 +52,34 @@ impl Survey {
 
     /// Takes in the operator's latest evaluation, which stands for this length of time.
     pub fn measure(&mut self, operator: &mut Operator, unknowns: &[f64], length: f64, has_reading: bool) {
-        let mesh = operator.mesh;
         self.elapsed += length;
+        self.note_arguments(operator);
+        let is_line = matches!(*operator.mesh, Mesh::Line(_));
+        if is_line || operator.system.blocks.iter().any(|block| !block.bases.is_empty()) {
+            operator.run(stage::DIAGNOSIS);
+        }
+        match &*operator.mesh {
+            Mesh::Region(region) => region.add_roughness(unknowns, ONE_MODE * length, &mut self.accumulated),
+            Mesh::Line(line) => {
+                operator.interior().iter().for_each(|part| self.measure_line(line, part, unknowns, length))
+            }
+        }
+        if has_reading {
+            self.note_worst();
+        }
+        for Part { block, registers, .. } in &operator.parts {
+            for &(base, slot) in &block.bases {
+                let index = self.bases.iter().position(|own| own.0 == base).unwrap_or_else(|| {
+                    self.bases.push((base, [0.0; 2]));
+                    self.bases.len() - 1
+                });
+                let widen = |[least, most]: [f64; 2], value: &f64| [least.min(*value), most.max(value.abs())];
+                self.bases[index].1 = registers.get(slot).iter().fold(self.bases[index].1, widen);
+            }
+        }
+    }
+
+    fn measure_line(&mut self, mesh: &Line, interior: &Part, unknowns: &[f64], length: f64) {
         for (cell, sum) in self.accumulated.iter_mut().enumerate() {
             let modes = mesh.element.modes.iter().take(mesh.element.degree);
             *sum += length
@@ -56,12 +87,7 @@ impl Survey {
                     .map(|mode| mesh.combine(mode, cell / mesh.fields, cell % mesh.fields, unknowns).abs())
                     .sum::<f64>();
         }
-        if has_reading {
-            self.note_worst();
-        }
-        self.note_arguments(operator);
-        operator.run(stage::DIAGNOSIS);
-        let (interior, count) = (&operator.parts[0], mesh.element.degree + 1);
+        let count = mesh.element.degree + 1;
         let share = length / self.elapsed;
         for transport in &interior.block.transport {
             let [speed, diffusion, capacity] = transport.coefficients.map(|slot| interior.registers.get(slot));
@@ -84,16 +110,6 @@ impl Survey {
                 }
             }
         }
-        let bases =
-            operator.parts.iter().flat_map(|part| part.block.bases.iter().map(|&slot| part.registers.get(slot)));
-        for (index, values) in bases.enumerate() {
-            if index == self.bases.len() {
-                self.bases.push([0.0; 2]);
-            }
-            self.bases[index] = values
-                .iter()
-                .fold(self.bases[index], |[least, most], &value| [least.min(value), most.max(value.abs())]);
-        }
     }
 
     pub fn note_arguments(&mut self, operator: &Operator) {
@@ -114,7 +130,7 @@ impl Survey {
         }
     }
 
-    /// The relative roughness of each element, in its roughest field.
+    /// The relative roughness of each element along each axis, in its roughest field.
     pub fn roughness(&self, fields: usize, extents: &[Extent]) -> Vec<f64> {
         let relative =
             |cells: &[f64]| cells.iter().zip(extents).map(|(worst, extent)| worst / extent.size()).fold(0.0, f64::max);
@@ -123,6 +139,6 @@ impl Survey {
 
     /// How far below zero the base of a fractional power went, as a share of its magnitude.
     pub fn undershoot(&self) -> f64 {
-        self.bases.iter().map(|[least, most]| -least / most).fold(0.0, f64::max)
+        self.bases.iter().map(|(_, [least, most])| -least / most).fold(0.0, f64::max)
     }
 }

@@ -3,6 +3,8 @@
 //! they depend on a parameter, which is what gives such a parameter its derivative.
 
 use crate::grid::Mark;
+use crate::lanes::WIDTH;
+use crate::model::Run;
 use formula::{Axis, Binary, Function, Graph, Id, Input, Node, Program, Registers, Slot, Symbol, Unary, Uses};
 use std::sync::Arc;
 
@@ -79,25 +81,27 @@ impl Switches {
                 _ => {}
             }
         }
-        let other = Uses::STATE | Uses::NORMAL | if axis == Axis::Time { Uses::SPACE } else { Uses::TIME };
         let mut switches = Vec::new();
         for (index, (formula, levels)) in found.into_iter().enumerate() {
-            if index < positions.len() || (graph.uses(formula).any(axis.into()) && !graph.uses(formula).any(other)) {
+            let is_coordinate = |id: &Id| matches!(graph.node(*id), Node::Symbol(Symbol::Coordinate(_)));
+            let is_along = graph.within(&[formula]).into_iter().filter(is_coordinate).eq([coordinate]);
+            if index < positions.len() || (is_along && !graph.uses(formula).any(Uses::STATE | Uses::NORMAL)) {
                 switches.push(Switch::compile(graph, formula, coordinate, levels));
             }
         }
         Switches { switches, named: positions.len() }
     }
 
-    /// Whether any mark depends on a parameter.
-    pub fn move_with_parameters(&self) -> bool {
-        self.switches.iter().any(|switch| !switch.by_parameter.is_empty())
+    /// Whether any mark depends on a parameter, given that only so many of the named positions are marks.
+    pub fn move_with_parameters(&self, named: usize) -> bool {
+        let (positions, others) = self.switches.split_at(self.named);
+        positions.iter().take(named).chain(others).any(|switch| !switch.by_parameter.is_empty())
     }
 
     /// The named positions.
-    pub fn positions(&self, parameters: &[f64], inputs: &[f64]) -> Vec<Mark> {
+    pub fn positions(&self, run: &Run) -> Vec<Mark> {
         let position = |(source, switch): (usize, &Switch)| {
-            let mut reader = Reader::new(switch, parameters, inputs);
+            let mut reader = Reader::new(switch, run);
             let at = -reader.value(0.0) + 0.0;
             Mark { sources: vec![source], ..reader.mark(at, (source, 0), true) }
         };
@@ -105,11 +109,11 @@ impl Switches {
     }
 
     /// Every mark from one end to the other, in order. `named` are the positions that join them.
-    pub fn marks(&self, ends: [Mark; 2], named: &[Mark], parameters: &[f64], inputs: &[f64]) -> Vec<Mark> {
+    pub fn marks(&self, ends: [Mark; 2], named: &[Mark], run: &Run) -> Vec<Mark> {
         let mut marks = ends.to_vec();
         Mark::merge(&mut marks, named.to_vec());
         for (source, switch) in self.switches.iter().enumerate().skip(self.named) {
-            let mut reader = Reader::new(switch, parameters, inputs);
+            let mut reader = Reader::new(switch, run);
             let span = [ends[0].at, ends[1].at];
             let roots = if switch.linear { reader.linear_roots(span) } else { reader.sampled_roots(&marks) };
             let found = roots.into_iter().map(|(at, ordinal, jump)| reader.mark(at, (source, ordinal), jump));
@@ -164,33 +168,33 @@ impl Switch {
 struct Reader<'a> {
     switch: &'a Switch,
     registers: Registers,
-    parameters: &'a [f64],
+    run: &'a Run<'a>,
 }
 
 impl<'a> Reader<'a> {
-    fn new(switch: &'a Switch, parameters: &'a [f64], inputs: &[f64]) -> Self {
+    fn new(switch: &'a Switch, run: &'a Run<'a>) -> Self {
         let mut registers = switch.program.registers(1);
         for &(symbol, slot) in &switch.inputs {
             match symbol {
-                Symbol::Parameter(index) => registers.get_mut(slot)[0] = parameters[index],
-                Symbol::Input(index) => registers.get_mut(slot)[0] = inputs[index],
+                Symbol::Parameter(index) => registers.get_mut(slot)[0] = run.parameters[index],
+                Symbol::Input(index) => registers.get_mut(slot)[0] = run.inputs[index],
                 _ => {}
             }
         }
-        Reader { switch, registers, parameters }
+        Reader { switch, registers, run }
     }
 
     fn value(&mut self, at: f64) -> f64 {
         for &(_, slot) in self.switch.inputs.iter().filter(|input| matches!(input.0, Symbol::Coordinate(_))) {
             self.registers.get_mut(slot)[0] = at;
         }
-        self.switch.program.run(0, &mut self.registers, self.parameters);
+        self.switch.program.run(0, &mut self.registers, self.run.parameters);
         self.registers.get(self.switch.value)[0]
     }
 
     fn slope(&mut self, at: f64) -> f64 {
         self.value(at);
-        self.switch.program.run(1, &mut self.registers, self.parameters);
+        self.switch.program.run(1, &mut self.registers, self.run.parameters);
         self.registers.get(self.switch.slope)[0]
     }
 
@@ -198,9 +202,13 @@ impl<'a> Reader<'a> {
         let mut motion = Vec::new();
         if !self.switch.by_parameter.is_empty() {
             let slope = self.slope(at);
-            motion.resize(self.parameters.len(), 0.0);
+            motion.resize(self.run.width(), 0.0);
             for &(index, slot) in self.switch.by_parameter.iter().filter(|_| slope != 0.0) {
-                motion[index] = -self.registers.get(slot)[0] / slope;
+                let speed = -self.registers.get(slot)[0] / slope;
+                for group in self.run.groups_moving(index..index + 1) {
+                    let moved = motion[group * WIDTH..].iter_mut().zip(self.run.seed(index, group).0);
+                    moved.for_each(|(motion, seed)| *motion += speed * seed);
+                }
             }
         }
         Mark { at, key, jump, motion, sources: Vec::new() }

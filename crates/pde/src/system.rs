@@ -1,14 +1,9 @@
-//! Compiles a weak form into two blocks: the interior, at every node of every element, and the
-//! terms that stand at single points.
+//! Compiles the rows of a weak form into blocks, with every partial derivative that a run needs.
 //!
 //! A block reads the vector of unknowns through ports, and each output goes back to the residual
 //! through the transpose of a port. A rate `dt(S)` is `(S − memory)·shift`, where the time stepper
 //! supplies the memory and the shift, so one differentiation gives the whole stage Jacobian.
 
-use crate::boundary::{Closure, Shape};
-use crate::equations::State;
-use crate::reduce::{Balance, Lumped, X};
-use crate::stabilise;
 use formula::{Axis, Call, Function, Graph, Id, Input, Node, Program, Slot, Symbol, Unary, Uses};
 use std::sync::Arc;
 
@@ -22,53 +17,23 @@ pub mod stage {
     pub const DIAGNOSIS: usize = 5;
 }
 
-/// Reduced equations with what holds at the ends of space.
-#[derive(Clone, Debug)]
-pub struct Form {
-    pub fields: Vec<Balance>,
-    pub lumped: Vec<Lumped>,
-    pub ends: [Vec<Closure>; 2],
-    /// Where space wraps round, the first of the lumped states that carry each field's flux across the seam.
-    pub seam: Option<usize>,
-}
-
-impl Form {
-    /// Puts an equation that needs no boundary condition in the place of a field's own.
-    pub fn replace_field(&mut self, graph: &mut Graph, field: usize, balance: Balance) {
-        self.fields[field] = balance;
-        for closure in self.ends.iter_mut().filter_map(|end| end.get_mut(field)) {
-            *closure = Closure { term: Id::ZERO, replaces: false, line: balance.line };
-        }
-        if let Some(seam) = self.seam {
-            self.lumped[seam + field] = Lumped::local(State::Lumped(seam + field).id(graph), balance.line);
-        }
-    }
-
-    pub fn change_terms(&mut self, mut change: impl FnMut(Id) -> Id) {
-        let fields = self.fields.iter_mut().flat_map(|e| [&mut e.flux, &mut e.source]);
-        let lumped = self.lumped.iter_mut().flat_map(|e| [&mut e.local, &mut e.integrand]);
-        let ends = self.ends.iter_mut().flatten().map(|closure| &mut closure.term);
-        fields.chain(lumped).chain(ends).for_each(|term| *term = change(*term));
-    }
-
-    pub fn terms(&self) -> Vec<Id> {
-        let mut terms = Vec::new();
-        self.clone().change_terms(|term| {
-            terms.push(term);
-            term
-        });
-        terms
-    }
-}
-
-/// A linear reading of the vector of unknowns. Slopes are along the reference element.
+/// A linear reading of the vector of unknowns. Slopes are along an axis of the reference element.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Port {
     Value(usize),
-    Slope(usize),
+    Slope(usize, usize),
+    /// The part of a slope that no element of lower degree could hold.
+    Mode(usize, usize),
     Lumped(usize),
-    SiteValue { site: usize, field: usize },
-    SiteSlope { site: usize, field: usize },
+    SiteValue {
+        site: usize,
+        field: usize,
+    },
+    SiteSlope {
+        site: usize,
+        field: usize,
+        axis: usize,
+    },
 }
 
 /// An input that is no state, and moves with the parameters.
@@ -77,10 +42,12 @@ pub enum Channel {
     Parameter(usize),
     Time,
     Shift,
-    /// The coordinate of each node, or of one site.
-    Position(Option<usize>),
-    /// Half the length of the element there.
-    Stretch(Option<usize>),
+    /// A coordinate of each point, or of one site; with `stretch`, the element's scale along it there.
+    Place {
+        site: Option<usize>,
+        axis: usize,
+        stretch: bool,
+    },
     /// The value of an unknown function.
     Call {
         function: Arc<dyn Function>,
@@ -98,13 +65,24 @@ impl Channel {
 }
 
 /// An input that is no state and has no derivative.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setting {
     Input(usize),
     Latch(usize),
     Weight,
     /// The mean distance between the nodes of the reference element.
     NodeShare,
+    /// On a mesh, the slope of a reference coordinate along an axis of space.
+    Metric {
+        site: Option<usize>,
+        reference: usize,
+        axis: usize,
+    },
+    Normal(usize),
+    /// 1 in a region of a mesh.
+    Inside(usize),
+    /// 1 at the points that give a field's replaced rows their condition.
+    Claim(usize),
 }
 
 /// One partial derivative of an output.
@@ -148,7 +126,9 @@ pub struct Block {
     pub storages: Outputs,
     pub transport: Vec<Transport>,
     /// The bases of fractional powers, which ought not to be negative.
-    pub bases: Vec<Slot>,
+    pub bases: Vec<(Id, Slot)>,
+    /// What is positive where a flow enters with no condition, and the line of its equation.
+    pub unmet: Vec<(Slot, usize)>,
 }
 
 /// What the Jacobian changes with during a run. Each includes those before it.
@@ -161,182 +141,70 @@ pub enum Variation {
 
 #[derive(Clone, Debug)]
 pub struct System {
+    /// Tells it from the other systems of its model.
+    pub key: Id,
     pub fields: usize,
     pub lumped: usize,
-    pub blocks: [Block; 2],
-    /// The end and field of each row that a condition replaces.
+    pub blocks: Vec<Block>,
+    /// On a line, the end and field of each row that a condition replaces.
     pub replaced: Vec<(usize, usize)>,
     pub variation: Variation,
 }
 
-/// The leaves that stand for a block's inputs.
+/// A block's rows, and the leaves that stand for its inputs.
 #[derive(Default)]
-struct Leaves {
+pub struct Draft {
+    /// Each with the port through which it returns, and its line.
+    pub rows: Vec<(Port, Id, usize)>,
+    pub transport: Vec<Transport<Id>>,
+    pub unmet: Vec<(Id, usize)>,
+    pub channels: Vec<(Channel, Id)>,
     ports: Vec<(Port, Id)>,
     storages: Vec<(Id, Id)>,
-    channels: Vec<(Channel, Id)>,
     settings: Vec<(Setting, Id)>,
 }
 
 impl System {
-    /// `sites` are the positions that point values name, after the two ends. Each latch is a
-    /// comparison with the leaf that stands in for it.
-    pub fn compile(graph: &mut Graph, form: &Form, sites: &[Id], latches: &[Option<(Id, Id)>]) -> System {
-        let shift = graph.fresh(Uses::STATE);
-        let mut leaves = [Leaves::default(), Leaves::default()];
-        let mut rows: [Vec<(Port, Id, usize)>; 2] = Default::default();
-        let [interior, points] = &mut leaves;
-        let (weight, stretch) = (graph.fresh(Uses::SPACE), interior.geometry(graph, None).1);
-        interior.settings.push((Setting::Weight, weight));
-        let volume = graph.multiply(weight, stretch);
-        let node_share = graph.fresh(Uses::NOTHING);
-        interior.settings.push((Setting::NodeShare, node_share));
-        let spacing = graph.multiply(node_share, stretch);
-        let mut transport = Vec::new();
-        for (field, balance) in form.fields.iter().enumerate() {
-            let mut flux = balance.flux;
-            if let Some(coefficients) = stabilise::coefficients(graph, field, balance) {
-                let shape = Shape::of(graph, balance);
-                let alone = shape.diffusing.iter().chain(&shape.stored).all(|&other| other == field);
-                let bound = coefficients.map(|id| interior.bind(graph, id, None, shift, latches));
-                transport.push(Transport { field, line: balance.line, alone, coefficients: bound });
-                let (added, value) =
-                    (stabilise::added_diffusion(graph, field, coefficients, spacing), State::Field(field).id(graph));
-                let slope = graph.derivative(X, value);
-                let against = graph.multiply(added, slope);
-                flux = graph.subtract(flux, against);
-            }
-            let [flux, source] = [flux, balance.source].map(|term| interior.bind(graph, term, None, shift, latches));
-            let inward = graph.negate(weight);
-            rows[0].push((Port::Slope(field), graph.multiply(inward, flux), balance.line));
-            rows[0].push((Port::Value(field), graph.multiply(volume, source), balance.line));
-        }
-        for (index, lumped) in form.lumped.iter().enumerate() {
-            let integrand = interior.bind(graph, lumped.integrand, None, shift, latches);
-            rows[0].push((Port::Lumped(index), graph.multiply(volume, integrand), lumped.line));
-            let site = sites.iter().position(|&site| Some(site) == lumped.site).unwrap_or(0);
-            rows[1].push((
-                Port::Lumped(index),
-                points.bind(graph, lumped.local, Some(site), shift, latches),
-                lumped.line,
-            ));
-        }
-        let mut replaced = Vec::new();
-        for (site, closures) in form.ends.iter().enumerate() {
-            for (field, closure) in closures.iter().enumerate() {
-                let term = points.bind(graph, closure.term, Some(site), shift, latches);
-                rows[1].push((Port::SiteValue { site, field }, term, closure.line));
-                replaced.extend(closure.replaces.then_some((site, field)));
-                if let Some(seam) = form.seam.filter(|_| closure.term != Id::ZERO) {
-                    let value = State::Field(field).id(graph);
-                    let value = points.bind(graph, value, Some(site), shift, latches);
-                    rows[1].push((
-                        Port::Lumped(seam + field),
-                        graph.scale(2.0 * site as f64 - 1.0, value),
-                        closure.line,
-                    ));
-                }
-            }
-        }
-        let mut variation = Variation::Shift;
-        let mut blocks = leaves.into_iter().zip(rows).zip([transport, Vec::new()]).enumerate().map(
-            |(index, ((leaves, rows), transport))| {
-                leaves.compile(graph, rows, &transport, shift, index == 0, &mut variation)
-            },
-        );
-        let blocks = [(); 2].map(|()| blocks.next().expect("there are two blocks"));
-        System { fields: form.fields.len(), lumped: form.lumped.len(), blocks, replaced, variation }
-    }
-
     /// How many operations one evaluation takes at a node, and at the single points.
     pub fn operations(&self) -> [usize; 2] {
         [0, 1].map(|block| self.blocks[block].program.operations())
     }
 }
 
-impl Leaves {
-    fn port(&mut self, graph: &mut Graph, port: Port) -> Id {
-        if let Some(known) = self.ports.iter().find(|known| known.0 == port) {
-            return known.1;
-        }
-        self.ports.push((port, graph.fresh(Uses::STATE)));
-        self.ports[self.ports.len() - 1].1
+/// The leaf that stands for something, made on first use.
+fn leaf<K: PartialEq>(known: &mut Vec<(K, Id)>, key: K, make: impl FnOnce() -> Id) -> Id {
+    let index = known.iter().position(|own| own.0 == key).unwrap_or_else(|| {
+        known.push((key, make()));
+        known.len() - 1
+    });
+    known[index].1
+}
+
+impl Draft {
+    pub fn port(&mut self, graph: &mut Graph, port: Port) -> Id {
+        leaf(&mut self.ports, port, || graph.fresh(Uses::STATE))
     }
 
-    /// The leaves of position and stretch, in the interior or at a site.
-    fn geometry(&mut self, graph: &mut Graph, site: Option<usize>) -> (Id, Id) {
-        let known = self.channels.iter().position(|known| matches!(known.0, Channel::Position(at) if at == site));
-        let first = known.unwrap_or_else(|| {
-            self.channels
-                .extend([Channel::Position(site), Channel::Stretch(site)].map(|c| (c, graph.fresh(Uses::SPACE))));
-            self.channels.len() - 2
-        });
-        (self.channels[first].1, self.channels[first + 1].1)
+    pub fn memory(&mut self, graph: &mut Graph, storage: Id) -> Id {
+        leaf(&mut self.storages, storage, || graph.fresh(Uses::STATE))
     }
 
-    /// A term in this block's leaves.
-    fn bind(
-        &mut self,
-        graph: &mut Graph,
-        term: Id,
-        site: Option<usize>,
-        shift: Id,
-        latches: &[Option<(Id, Id)>],
-    ) -> Id {
-        let mut pairs = Vec::new();
-        for id in graph.pointwise(&[term]) {
-            let (base, axes) = graph.peel(id);
-            let leaf = if axes.contains(&Axis::Time) {
-                let storage = if axes.contains(&X) { graph.total(base, X) } else { base };
-                let storage = self.bind(graph, storage, site, shift, latches);
-                let known = self.storages.iter().position(|known| known.0 == storage).unwrap_or_else(|| {
-                    self.storages.push((storage, graph.fresh(Uses::STATE)));
-                    self.storages.len() - 1
-                });
-                let change = graph.subtract(storage, self.storages[known].1);
-                graph.multiply(change, shift)
-            } else if let Some(latch) = latches.iter().position(|latch| latch.is_some_and(|(test, _)| test == id)) {
-                let leaf = latches[latch].map_or(id, |(_, leaf)| leaf);
-                if self.settings.iter().all(|known| known.1 != leaf) {
-                    self.settings.push((Setting::Latch(latch), leaf));
-                }
-                leaf
-            } else {
-                match (State::of(graph, base), site) {
-                    (Some(State::Lumped(lumped)), _) => self.port(graph, Port::Lumped(lumped)),
-                    (Some(State::Field(field)), None) if axes.is_empty() => self.port(graph, Port::Value(field)),
-                    (Some(State::Field(field)), Some(site)) if axes.is_empty() => {
-                        self.port(graph, Port::SiteValue { site, field })
-                    }
-                    (Some(State::Field(field)), _) => {
-                        let slope =
-                            self.port(graph, site.map_or(Port::Slope(field), |site| Port::SiteSlope { site, field }));
-                        let stretch = self.geometry(graph, site).1;
-                        let inverse = graph.divide(Id::ONE, stretch);
-                        graph.multiply(slope, inverse)
-                    }
-                    _ if *graph.node(id) == Node::Symbol(Symbol::Coordinate(X)) => self.geometry(graph, site).0,
-                    _ => continue,
-                }
-            };
-            pairs.push((id, leaf));
-        }
-        graph.substitute(term, &pairs)
+    pub fn setting(&mut self, graph: &mut Graph, setting: Setting) -> Id {
+        leaf(&mut self.settings, setting, || graph.fresh(Uses::NOTHING))
     }
 
-    fn compile(
-        mut self,
-        graph: &mut Graph,
-        mut rows: Vec<(Port, Id, usize)>,
-        transport: &[Transport<Id>],
-        shift: Id,
-        interior: bool,
-        variation: &mut Variation,
-    ) -> Block {
+    pub fn compile(mut self, graph: &mut Graph, shift: Id, is_batched: bool, variation: &mut Variation) -> Block {
+        let (mut rows, transport) = (std::mem::take(&mut self.rows), std::mem::take(&mut self.transport));
         rows.retain(|row| row.1 != Id::ZERO);
         let values: [Vec<Id>; 2] =
             [rows.iter().map(|row| row.1).collect(), self.storages.iter().map(|s| s.0).collect()];
         let used = graph.pointwise(&values.concat());
+        // Leaves that only cancelled terms asked for would be filled at every point for nothing.
+        let noted = transport.iter().flat_map(|own| own.coefficients).chain(self.unmet.iter().map(|own| own.0));
+        let read = graph.pointwise(&noted.chain(values.concat()).collect::<Vec<_>>());
+        self.channels.retain(|own| read.binary_search(&own.1).is_ok());
+        self.settings.retain(|own| read.binary_search(&own.1).is_ok());
+        self.ports.retain(|own| read.binary_search(&own.1).is_ok());
         let (mut calls, mut bases) = (Vec::<(Id, Arc<Call>)>::new(), Vec::new());
         self.channels.push((Channel::Shift, shift));
         for &id in &used {
@@ -351,16 +219,16 @@ impl Leaves {
                 _ => {}
             }
         }
-        let input = |id: Id, varies: bool, stage: usize| Input { id, varies: varies && interior, stage };
+        let input = |id: Id, varies: bool, stage: usize| Input { id, varies: varies && is_batched, stage };
         let ports = self.ports.iter().map(|&(port, id)| input(id, !matches!(port, Port::Lumped(_)), stage::RESIDUAL));
         let memories = self.storages.iter().map(|storage| input(storage.1, true, stage::RESIDUAL));
         let channels = self.channels.iter().map(|(channel, id)| match channel {
             Channel::Time | Channel::Shift => input(*id, false, stage::TIME),
-            _ => input(*id, matches!(channel, Channel::Position(_) | Channel::Stretch(_)), stage::FIXED),
+            _ => input(*id, matches!(channel, Channel::Place { .. }), stage::FIXED),
         });
         let settings = self.settings.iter().map(|&(setting, id)| match setting {
             Setting::Latch(_) => input(id, false, stage::TIME),
-            _ => input(id, matches!(setting, Setting::Weight), stage::FIXED),
+            _ => input(id, !matches!(setting, Setting::Input(_) | Setting::NodeShare), stage::FIXED),
         });
         // The last entry fixes the numbering of the stages, even for a block that reads no state.
         let inputs: Vec<Input> = ports
@@ -380,8 +248,12 @@ impl Leaves {
         let formulas = |kind: usize| partials.iter().flat_map(move |of| of[kind].iter().map(|partial| partial.2));
         let jacobian: Vec<Id> = formulas(0).chain(formulas(1)).collect();
         let tangent: Vec<Id> = formulas(2).chain(calls.iter().flat_map(|call| call.1.arguments.clone())).collect();
-        let diagnosis: Vec<Id> =
-            transport.iter().flat_map(|found| found.coefficients).chain(bases.iter().copied()).collect();
+        let diagnosis: Vec<Id> = transport
+            .iter()
+            .flat_map(|found| found.coefficients)
+            .chain(bases.iter().copied())
+            .chain(self.unmet.iter().map(|own| own.0))
+            .collect();
         let program = Program::compile(graph, &inputs, &[&values.concat(), &jacobian, &tangent, &diagnosis]);
 
         // A residual that steps with the state is not linear, though its Jacobian may be constant.
@@ -429,7 +301,8 @@ impl Leaves {
                     coefficients: coefficients.map(|id| program.output(id)),
                 })
                 .collect(),
-            bases: bases.iter().map(|&id| program.output(id)).collect(),
+            bases: bases.iter().map(|&id| (id, program.output(id))).collect(),
+            unmet: self.unmet.iter().map(|&(id, line)| (program.output(id), line)).collect(),
             program,
         }
     }

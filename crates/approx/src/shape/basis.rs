@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
-/// The most functions in one basis.
+/// The most functions in one basis, unless they are splines or hats.
 pub const MOST_SIZE: usize = 400;
 /// How far past an end the slope lasts.
 const OVERHANG: f64 = 0.1;
@@ -44,7 +44,8 @@ impl Basis {
             Family::Linear => 2,
             Family::Chebyshev => 1,
         };
-        Basis { family, size: size.clamp(least, MOST_SIZE) }
+        let most = if matches!(family, Family::Spline | Family::Linear) { usize::MAX } else { MOST_SIZE };
+        Basis { family, size: size.clamp(least, most) }
     }
 
     /// The number of cells between knots, or that would resolve as much.
@@ -79,34 +80,71 @@ impl Basis {
         range
     }
 
-    fn inside(self, s: f64, order: u8, values: &mut [f64]) -> Range<usize> {
-        let cells = self.cells();
-        let cell = ((s * cells as f64) as usize).min(cells - 1);
-        let (f, scale) = (s * cells as f64 - cell as f64, (cells as f64).powi(order.into()));
-        let g = 1.0 - f;
-        let local: &[f64] = match (self.family, order) {
-            (Family::Linear, 0) => &[g, f],
-            (Family::Linear, 1) => &[-1.0, 1.0],
-            (Family::Spline, 0) => &[
-                g * g * g / 6.0,
+    /// For splines or hats, of which `SUPPORT` overlap: the first that is not zero at `s`, and the derivative of each.
+    #[inline(always)]
+    pub(super) fn local<const SUPPORT: usize>(self, s: f64, order: u8) -> (usize, [f64; SUPPORT]) {
+        let (inside, factors) = extension(s, order);
+        let Some([own, sloped]) = factors else { return self.local_inside(inside, order) };
+        let [(cell, values), (_, slopes)] = [0, 1].map(|order| self.local_inside::<SUPPORT>(inside, order));
+        (cell, std::array::from_fn(|k| own * values[k] + sloped * slopes[k]))
+    }
+
+    #[inline(always)]
+    fn local_inside<const SUPPORT: usize>(self, s: f64, order: u8) -> (usize, [f64; SUPPORT]) {
+        let cells = self.size + 1 - SUPPORT;
+        let (cell, f) = cell_and_fraction(s, cells);
+        let (g, scale) = (1.0 - f, if order == 0 { 1.0 } else { (cells as f64).powi(order.into()) });
+        let values = match (SUPPORT, order) {
+            (2, 0) => [g, f, 0.0, 0.0],
+            (2, 1) => [-1.0, 1.0, 0.0, 0.0],
+            (4, 0) => [
+                g * g * g * (1.0 / 6.0),
                 2.0 / 3.0 - f * f * (1.0 - 0.5 * f),
                 2.0 / 3.0 - g * g * (1.0 - 0.5 * g),
-                f * f * f / 6.0,
+                f * f * f * (1.0 / 6.0),
             ],
-            (Family::Spline, 1) => &[-0.5 * g * g, f * (1.5 * f - 2.0), g * (2.0 - 1.5 * g), 0.5 * f * f],
-            (Family::Spline, 2) => &[g, 3.0 * f - 2.0, 3.0 * g - 2.0, f],
-            (Family::Spline, 3) => &[-1.0, 3.0, -3.0, 1.0],
-            (Family::Linear | Family::Spline, _) => &[],
-            (Family::Rbf, _) => return gaussians(self.size, cell, f, order, scale, values),
-            (Family::Chebyshev, _) => return chebyshev(2.0 * s - 1.0, order, &mut values[..self.size]),
+            (4, 1) => [-0.5 * g * g, f * (1.5 * f - 2.0), g * (2.0 - 1.5 * g), 0.5 * f * f],
+            (4, 2) => [g, 3.0 * f - 2.0, 3.0 * g - 2.0, f],
+            (4, 3) => [-1.0, 3.0, -3.0, 1.0],
+            _ => [0.0; 4],
         };
-        values[cell..].iter_mut().zip(local).for_each(|(value, local)| *value = local * scale);
-        cell..cell + local.len()
+        (cell, std::array::from_fn(|k| values[k] * scale))
     }
+
+    fn inside(self, s: f64, order: u8, values: &mut [f64]) -> Range<usize> {
+        let mut write = |cell: usize, local: &[f64]| {
+            values[cell..][..local.len()].copy_from_slice(local);
+            cell..cell + local.len()
+        };
+        match self.family {
+            Family::Linear => {
+                let (cell, local) = self.local_inside::<2>(s, order);
+                write(cell, &local)
+            }
+            Family::Spline => {
+                let (cell, local) = self.local_inside::<4>(s, order);
+                write(cell, &local)
+            }
+            Family::Rbf => {
+                let (cell, fraction) = cell_and_fraction(s, self.cells());
+                gaussians(self.size, cell, fraction, order, (self.cells() as f64).powi(order.into()), values)
+            }
+            Family::Chebyshev => chebyshev(2.0 * s - 1.0, order, &mut values[..self.size]),
+        }
+    }
+}
+
+#[inline(always)]
+fn cell_and_fraction(s: f64, cells: usize) -> (usize, f64) {
+    // Conversions to and from 32 bits are single instructions.
+    let position = s * f64::from(cells as i32);
+    let cell = (position as i32).clamp(0, cells as i32 - 1);
+    (cell as usize, position - f64::from(cell))
 }
 
 /// The nearest point of [0, 1] and, outside, the weights of the value and the slope there that give
 /// the extension's derivative of this order.
+#[inline(always)]
 pub(super) fn extension(s: f64, order: u8) -> (f64, Option<[f64; 2]>) {
     let inside = s.clamp(0.0, 1.0);
     let levelled = || {

@@ -3,12 +3,14 @@
 
 mod basis;
 mod features;
+mod tensor;
 
 pub use basis::{Basis, Family, MOST_SIZE};
 pub use features::Features;
 
 use crate::dense::Mat;
 use serde::{Deserialize, Serialize};
+use tensor::Tensor;
 
 /// The functions that a shape combines.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,7 +78,7 @@ impl Shape {
         match &self.span {
             Span::Tensor(bases) => {
                 rows.fill(0.0);
-                self.visit(bases, orders, arguments, |point, k, value| rows[point * size + k] = value * scale);
+                self.tensor(bases, orders, arguments).visit(|point, k, value| rows[point * size + k] = value);
             }
             Span::Network(features) => {
                 let columns: Vec<Vec<f64>> = (0..orders.len())
@@ -91,10 +93,7 @@ impl Shape {
     /// Writes that derivative of the combination with these coefficients.
     pub fn evaluate(&self, orders: &[u8], arguments: &[&[f64]], coefficients: &[f64], values: &mut [f64]) {
         if let Span::Tensor(bases) = &self.span {
-            let scale = self.scale(orders);
-            values.fill(0.0);
-            return self
-                .visit(bases, orders, arguments, |point, k, value| values[point] += value * coefficients[k] * scale);
+            return tensor::evaluate(&self.tensor(bases, orders, arguments), coefficients, values);
         }
         let mut rows = vec![0.0; values.len() * coefficients.len()];
         self.rows(orders, arguments, &mut rows);
@@ -104,18 +103,24 @@ impl Shape {
             .for_each(|(value, row)| *value = crate::dense::dot(row, coefficients));
     }
 
-    /// The transpose of [`Shape::evaluate`]: adds what weights on the values put on the coefficients.
+    /// The transpose of [`Shape::evaluate`]: adds what weights on the values put on the coefficients. Several sets of
+    /// weights may lie side by side, point by point, and their gradients then do too.
     pub fn pull_back(&self, orders: &[u8], arguments: &[&[f64]], weights: &[f64], gradient: &mut [f64]) {
+        let (sums, size) = (weights.len() / arguments[0].len().max(1), self.size());
         if let Span::Tensor(bases) = &self.span {
-            let scale = self.scale(orders);
-            return self
-                .visit(bases, orders, arguments, |point, k, value| gradient[k] += value * weights[point] * scale);
+            return tensor::pull_back(&self.tensor(bases, orders, arguments), sums, weights, gradient);
         }
-        let mut rows = vec![0.0; weights.len() * gradient.len()];
+        let mut rows = vec![0.0; arguments[0].len() * size];
         self.rows(orders, arguments, &mut rows);
-        for (row, weight) in rows.chunks_exact(gradient.len()).zip(weights) {
-            gradient.iter_mut().zip(row).for_each(|(sum, value)| *sum += weight * value);
+        for (row, weights) in rows.chunks_exact(size).zip(weights.chunks_exact(sums.max(1))) {
+            for (sums, value) in gradient.chunks_exact_mut(sums).zip(row) {
+                sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight * value);
+            }
         }
+    }
+
+    fn tensor<'a>(&'a self, bases: &'a [Basis], orders: &'a [u8], arguments: &'a [&'a [f64]]) -> Tensor<'a> {
+        Tensor { bases, intervals: &self.intervals, orders, arguments, scale: self.scale(orders) }
     }
 
     #[inline]
@@ -125,33 +130,6 @@ impl Shape {
 
     fn scale(&self, orders: &[u8]) -> f64 {
         self.intervals.iter().zip(orders).map(|([low, high], &order)| (high - low).powi(-i32::from(order))).product()
-    }
-
-    /// Calls `found` with the point, the number and the value of each product that is not zero.
-    #[inline]
-    fn visit(&self, bases: &[Basis], orders: &[u8], arguments: &[&[f64]], mut found: impl FnMut(usize, usize, f64)) {
-        let last = bases.len() - 1;
-        let mut values = [0.0; MOST_SIZE];
-        let mut earlier: Vec<(usize, f64)> = Vec::new();
-        for point in 0..arguments[0].len() {
-            let evaluate = |axis: usize, values: &mut [f64]| {
-                bases[axis].evaluate(self.fraction(axis, arguments[axis][point]), orders[axis], values)
-            };
-            for axis in 0..last {
-                let range = evaluate(axis, &mut values);
-                let before = if axis == 0 { &[(0, 1.0)] } else { &earlier[..] };
-                earlier = before
-                    .iter()
-                    .flat_map(|&(index, weight)| {
-                        range.clone().map(move |k| (index * bases[axis].size + k, weight * values[k]))
-                    })
-                    .collect();
-            }
-            let range = evaluate(last, &mut values);
-            for &(index, weight) in if last == 0 { &[(0, 1.0)] } else { &earlier[..] } {
-                range.clone().for_each(|k| found(point, index * bases[last].size + k, weight * values[k]));
-            }
-        }
     }
 }
 

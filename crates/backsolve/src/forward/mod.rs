@@ -2,12 +2,13 @@
 //! Jacobian. Fitting, prediction and simulation all go through it.
 
 mod reader;
+mod recording;
 
 use crate::error::Error;
 use crate::model::{Prepared, Wanted};
 use crate::problem::{Points, Problem};
 use formula::{Axis, Id, Symbol, Uses};
-use pde::{Failure, Probe, Probes, Resolution, Run, Solved, State, Visited};
+use pde::{Derivatives, Failure, Probe, Probes, Resolution, Run, Solved, State, Visited};
 use rayon::prelude::*;
 use reader::{Probed, Reader};
 use std::collections::HashMap;
@@ -100,7 +101,8 @@ impl Forward {
     /// The same map on linear elements, if the user has left the degree open. They need far more
     /// nodes, but never undershoot, so they can follow a front into dry soil where high degrees cannot.
     pub fn with_linear_elements(&self) -> Option<Forward> {
-        let nonlinear = self.model.as_ref().is_some_and(|model| model.fields() > 0 && !model.is_linear());
+        let nonlinear =
+            self.model.as_ref().is_some_and(|model| model.fields() > 0 && !model.is_linear() && model.dimension() < 3);
         (nonlinear && self.fixed_mesh[1].is_none())
             .then(|| Forward { fixed_mesh: [self.fixed_mesh[0], Some(1)], ..self.clone() })
     }
@@ -111,10 +113,9 @@ impl Forward {
 
     /// A fresh resolution for each experiment.
     pub fn resolutions(&self, tolerance: f64) -> Vec<Resolution> {
-        vec![
-            Resolution::new(tolerance, self.fixed_mesh[0], self.fixed_mesh[1]).down_to(self.depth);
-            self.experiments.len()
-        ]
+        let [cells, order] = self.fixed_mesh;
+        let fresh = self.model.iter().map(|model| Resolution::new(model, tolerance, cells, order).down_to(self.depth));
+        fresh.cycle().take(self.experiments.len()).collect()
     }
 
     /// Evaluates on the resolutions as they stand, or after adapting them.
@@ -124,6 +125,22 @@ impl Forward {
         adapt: bool,
         parameters: &[f64],
         derivatives: bool,
+    ) -> Result<Evaluation, Failure> {
+        self.differentiate(
+            resolutions,
+            adapt,
+            parameters,
+            if derivatives { Derivatives::All } else { Derivatives::None },
+        )
+    }
+
+    /// The same, with a column of the Jacobian for each of these derivatives.
+    pub fn differentiate(
+        &self,
+        resolutions: &mut [Resolution],
+        adapt: bool,
+        parameters: &[f64],
+        derivatives: Derivatives,
     ) -> Result<Evaluation, Failure> {
         if halt::requested() {
             return Err(Failure::Diverged);
@@ -139,8 +156,7 @@ impl Forward {
             _ => self.experiments.par_iter().zip(resolutions).map(solve).collect(),
         };
         let solved = outcomes.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let (rows, width) =
-            (self.readers.iter().map(|reader| reader.rows).sum(), if derivatives { parameters.len() } else { 0 });
+        let (rows, width) = (self.readers.iter().map(|reader| reader.rows).sum(), derivatives.count(parameters.len()));
         let (mut values, mut jacobian) = (vec![0.0; rows], vec![0.0; rows * width]);
         // Setting up a run, and the optimiser's algebra, cost about this much.
         let mut work = solved.iter().map(|solved| solved.work.operations + 2e4).sum::<f64>()
@@ -149,7 +165,7 @@ impl Forward {
         let (mut first, mut visited) = (0, Visited::default());
         solved.iter().for_each(|solved| visited.merge(&solved.visited));
         let mut probed: Vec<Probed> = solved.iter().map(|solved| [&solved.values[..], &solved.gradients]).collect();
-        let ran = self.run.as_ref().map(|model| model.run(parameters, derivatives)).transpose()?;
+        let ran = self.run.as_ref().map(|model| model.run(parameters, width > 0)).transpose()?;
         if let Some(ran) = &ran {
             probed.push([&ran.values, &ran.gradients]);
             visited.merge(&ran.visited);
@@ -157,7 +173,7 @@ impl Forward {
         }
         for reader in &self.readers {
             let own = reader.read(
-                parameters,
+                (parameters, derivatives),
                 &probed,
                 &mut values[first..][..reader.rows],
                 &mut jacobian[first * width..][..reader.rows * width],
@@ -167,46 +183,6 @@ impl Forward {
             first += reader.rows;
         }
         Ok(Evaluation { values, jacobian, solved, visited, work })
-    }
-}
-
-impl Forward {
-    /// The gradient of a function of the values, by the adjoint. `weigh` gets the values and returns
-    /// that function's derivative in each. The runs keep at most `budget` numbers.
-    /// `None` where the solver has no adjoint, or fails.
-    pub fn gradient(
-        &self,
-        resolutions: &[Resolution],
-        parameters: &[f64],
-        budget: usize,
-        weigh: impl FnOnce(&[f64]) -> Vec<f64>,
-    ) -> Option<Vec<f64>> {
-        self.run.is_none().then_some(())?;
-        let runs: Vec<Run> = self
-            .experiments
-            .iter()
-            .map(|own| Run { parameters, inputs: &own.inputs, probes: &own.probes, derivatives: false })
-            .collect();
-        let budget = budget / runs.len().max(1);
-        let record = |(run, resolution)| self.model.as_ref()?.record(resolution, run, budget)?.ok();
-        let tapes: Vec<pde::Tape> = runs.iter().zip(resolutions).map(record).collect::<Option<_>>()?;
-        let probed: Vec<Probed> = tapes.iter().map(|tape| [&tape.values[..], &[]]).collect();
-        let mut values = Vec::new();
-        for reader in &self.readers {
-            let first = values.len();
-            values.resize(first + reader.rows, 0.0);
-            reader.read(parameters, &probed, &mut values[first..], &mut []);
-        }
-        let (weights, mut gradient) = (weigh(&values), vec![0.0; parameters.len()]);
-        let mut by_probe: Vec<Vec<f64>> = tapes.iter().map(|tape| vec![0.0; tape.values.len()]).collect();
-        self.readers.iter().fold(0, |first, reader| {
-            reader.pull_back(parameters, &probed, &weights[first..][..reader.rows], &mut by_probe, &mut gradient);
-            first + reader.rows
-        });
-        for ((tape, run), weights) in tapes.iter().zip(&runs).zip(&by_probe) {
-            self.model.as_ref()?.pull_back(tape, run, weights, &mut gradient).ok()?;
-        }
-        Some(gradient)
     }
 }
 
@@ -227,8 +203,9 @@ impl Planner<'_> {
     }
 
     fn probe(&mut self, state: State, axes: &[Axis], points: &Points) -> Vec<(u32, u32)> {
-        let [times, positions] = [Axis::Time, Axis::Space(0)].map(|axis| points.column(Symbol::Coordinate(axis)));
-        let time_order = axes.iter().filter(|&&axis| axis == Axis::Time).count();
+        let all = [Axis::Time, Axis::Space(0), Axis::Space(1), Axis::Space(2)];
+        let [times, positions @ ..] = all.map(|axis| points.column(Symbol::Coordinate(axis)));
+        let [time_order, space_orders @ ..] = all.map(|own| axes.iter().filter(|&&axis| axis == own).count());
         let inputs = (0..self.problem.spec.inputs.len()).map(Symbol::Input);
         let settings: Vec<Option<&[f64]>> =
             inputs.map(|input| points.column(input).filter(|_| self.problem.model_inputs.contains(&input))).collect();
@@ -242,13 +219,7 @@ impl Planner<'_> {
                 *self.known.entry(key.clone()).or_insert(self.experiments.len() - 1)
             });
             let probes = &mut self.experiments[index].1;
-            probes.push(Probe {
-                state,
-                time: at(times),
-                position: at(positions),
-                time_order,
-                space_order: axes.len() - time_order,
-            });
+            probes.push(Probe { state, time: at(times), position: positions.map(at), time_order, space_orders });
             (index as u32, probes.len() as u32 - 1)
         };
         (0..points.rows).map(plan).collect()

@@ -3,13 +3,16 @@
 use super::Planner;
 use crate::problem::{BATCH, Points};
 use formula::{Function, Graph, Id, Input, Node, Program, Registers, Slot, Symbol, Uses};
-use pde::{State, Visited};
+use pde::{Derivatives, Linear, State, Visited};
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// The values of one experiment's probes, and their gradients.
 pub type Probed<'a> = [&'a [f64]; 2];
+
+/// The parameters, and the derivatives that are wanted there.
+type At<'a> = (&'a [f64], Derivatives<'a>);
 
 /// Where a leaf's values come from.
 #[derive(Clone)]
@@ -86,18 +89,18 @@ impl Reader {
     }
 
     /// Fills the values, and the Jacobian unless it is empty. Long tables are shared among the threads.
-    pub fn read(&self, parameters: &[f64], probed: &[Probed], values: &mut [f64], jacobian: &mut [f64]) -> Visited {
+    pub fn read(&self, at: At, probed: &[Probed], values: &mut [f64], jacobian: &mut [f64]) -> Visited {
         const SHARE: usize = 16 * BATCH;
         if self.rows <= SHARE {
-            return self.read_from(0, parameters, probed, values, jacobian);
+            return self.read_from(0, at, probed, values, jacobian);
         }
-        let mut blocks = jacobian.chunks_mut(SHARE * parameters.len().max(1));
+        let mut blocks = jacobian.chunks_mut(SHARE * at.1.count(at.0.len()).max(1));
         let shares: Vec<_> =
             values.chunks_mut(SHARE).map(|values| (values, blocks.next().unwrap_or_default())).collect();
         let visits = shares
             .into_par_iter()
             .enumerate()
-            .map(|(k, (values, jacobian))| self.read_from(k * SHARE, parameters, probed, values, jacobian));
+            .map(|(k, (values, jacobian))| self.read_from(k * SHARE, at, probed, values, jacobian));
         visits.reduce(Visited::default, |mut all, own| {
             all.merge(&own);
             all
@@ -107,12 +110,12 @@ impl Reader {
     fn read_from(
         &self,
         start: usize,
-        parameters: &[f64],
+        (parameters, derivatives): At,
         probed: &[Probed],
         values: &mut [f64],
         jacobian: &mut [f64],
     ) -> Visited {
-        let (width, mut visited) = (parameters.len(), Visited::default());
+        let (width, mut visited) = (derivatives.count(parameters.len()), Visited::default());
         let mut registers = self.program.registers(values.len().min(BATCH));
         let mut basis = Vec::new();
         for (batch, values) in values.chunks_mut(BATCH).enumerate() {
@@ -138,6 +141,10 @@ impl Reader {
                 let by_row = jacobian.chunks_exact_mut(width).zip(registers.get(*partial));
                 match leaf {
                     Leaf::Column(_) => {}
+                    Leaf::Parameter(index) if let Derivatives::Along(directions) = derivatives => {
+                        let seeds: Vec<f64> = directions.iter().map(|direction| direction[*index]).collect();
+                        by_row.for_each(|(row, &partial)| add(row, partial, &seeds));
+                    }
                     Leaf::Parameter(index) => by_row.for_each(|(row, partial)| row[*index] += partial),
                     Leaf::Probed(probes) => {
                         by_row.zip(&probes[rows.clone()]).for_each(|((row, &partial), &(run, probe))| {
@@ -149,6 +156,15 @@ impl Reader {
             for Called { function, orders, arguments, partial } in &self.calls {
                 let own = function.parameters();
                 let arguments: Vec<&[f64]> = arguments.iter().map(|&slot| registers.get(slot)).collect();
+                if let Derivatives::Along(directions) = derivatives {
+                    basis.resize(registers.points(), 0.0);
+                    for (column, direction) in directions.iter().enumerate() {
+                        function.evaluate(orders, &arguments, direction, &mut basis);
+                        let rows = jacobian.chunks_exact_mut(width).zip(registers.get(*partial)).zip(&basis);
+                        rows.for_each(|((row, &partial), &change)| add(&mut row[column..], partial, &[change]));
+                    }
+                    continue;
+                }
                 basis.resize(registers.points() * own.len(), 0.0);
                 function.gradients(orders, &arguments, parameters, &mut basis);
                 for ((row, &partial), gradient) in
@@ -179,25 +195,29 @@ impl Reader {
         (0..2).for_each(|stage| self.program.run(stage, registers, parameters));
     }
 
-    /// Adds what weights on the values put on the probes, and directly on the parameters.
-    pub fn pull_back(
+    /// Adds what weights on the values put on the probes, and directly on the parameters. That gradient stays empty
+    /// until anything is put on it.
+    pub fn pull_back<T: Linear>(
         &self,
         parameters: &[f64],
         probed: &[Probed],
-        weights: &[f64],
-        by_probe: &mut [Vec<f64>],
-        gradient: &mut [f64],
+        weights: &[T],
+        by_probe: &mut [Vec<T>],
+        gradient: &mut Vec<T>,
     ) {
         let mut registers = self.program.registers(self.rows.min(BATCH));
-        for (batch, weights) in weights.chunks(BATCH).enumerate() {
+        for (batch, weights) in weights.chunks(BATCH).enumerate().filter(|own| pde::has_any(own.1)) {
+            if !self.calls.is_empty() || self.leaves.iter().any(|leaf| matches!(leaf.0, Leaf::Parameter(_))) {
+                gradient.resize(parameters.len(), T::default());
+            }
             self.run(&mut registers, batch * BATCH..batch * BATCH + weights.len(), parameters, probed);
             self.program.run(2, &mut registers, parameters);
             let weighted =
-                |partial: Slot| registers.get(partial).iter().zip(weights).map(|(partial, weight)| partial * weight);
+                |partial: Slot| registers.get(partial).iter().zip(weights).map(|(&partial, &weight)| weight * partial);
             for (leaf, _, partial) in &self.leaves {
                 match leaf {
                     Leaf::Column(_) => {}
-                    Leaf::Parameter(index) => gradient[*index] += weighted(*partial).sum::<f64>(),
+                    Leaf::Parameter(index) => weighted(*partial).for_each(|weight| gradient[*index] += weight),
                     Leaf::Probed(probes) => weighted(*partial)
                         .zip(&probes[batch * BATCH..])
                         .for_each(|(weight, &(run, probe))| by_probe[run as usize][probe as usize] += weight),
@@ -206,9 +226,21 @@ impl Reader {
             for Called { function, orders, arguments, partial } in &self.calls {
                 let arguments: Vec<&[f64]> =
                     arguments.iter().map(|&slot| &registers.get(slot)[..weights.len()]).collect();
-                function.pull_back(orders, &arguments, parameters, &weighted(*partial).collect::<Vec<_>>(), gradient);
+                let weights: Vec<T> = weighted(*partial).collect();
+                function.pull_back(
+                    orders,
+                    &arguments,
+                    parameters,
+                    bytemuck::cast_slice(&weights),
+                    bytemuck::cast_slice_mut(gradient),
+                );
             }
         }
+    }
+
+    /// The experiment and the probe that a row reads first, if it needs a solution.
+    pub fn first_probe(&self, row: usize) -> Option<(u32, u32)> {
+        self.leaves.iter().find_map(|leaf| if let Leaf::Probed(probes) = &leaf.0 { Some(probes[row]) } else { None })
     }
 
     pub fn operations(&self) -> usize {

@@ -58,9 +58,6 @@ impl Problem {
         if self.spec.options.training.method != Method::Auto || self.spec.states.is_empty() {
             return None;
         }
-        if self.scope.spaces().len() > 1 {
-            return Some("the solver takes one coordinate of space only".into());
-        }
         let faults = pde::Model::new(&mut self.scope.graph.clone(), self.equations.clone(), &mut []).err()?;
         faults.iter().find_map(|fault| match fault {
             Fault::Unsupported { what, .. } => Some(format!("the solver cannot take {what}")),

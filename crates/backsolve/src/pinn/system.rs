@@ -8,7 +8,7 @@ use pinn::{Coordinate, Domain, Region, Statement, System};
 
 /// With more experiments than this, one network over all of them cannot resolve each.
 const MOST_EXPERIMENTS: usize = 64;
-const USE_SOLVER: &str = "give all conditions and take method = \"solver\", which has one coordinate of space";
+const USE_SOLVER: &str = "give all conditions and take method = \"solver\"";
 
 pub(super) fn symbol(state: State) -> Symbol {
     match state {

@@ -10,6 +10,8 @@ use formula::syntax::{Expr, Kind};
 use formula::{Axis, Binary, Call, Id, Node, Symbol, Unary, Uses};
 use std::f64::consts::{LN_10, PI};
 
+/// What a unit of radius stands for in a slab, a cylinder and a sphere.
+pub const SOLID_ANGLES: [f64; 3] = [1.0, 2.0 * PI, 4.0 * PI];
 const X: Axis = Axis::Space(0);
 /// Limits on a problem after its definitions are inlined, far above what people write.
 const MOST_NODES: usize = 200_000;
@@ -30,7 +32,7 @@ const COMPOUND: [(&str, usize, usize); 13] = [
     ("dn", 1, 1),
     ("integral", 1, 2),
     ("mean", 1, 1),
-    ("delta", 1, 1),
+    ("delta", 1, 3),
 ];
 
 /// The coordinates whose names, in a row, make up `word`.
@@ -222,8 +224,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn call(&mut self, name: &str, arguments: &[Expr], expr: &Expr, context: Context) -> Result<Id, Error> {
-        if let [Expr { kind: Kind::Binding(coordinate, position), .. }] = arguments {
-            return self.at_point(name, coordinate, position, expr, context);
+        if arguments.iter().any(|argument| matches!(argument.kind, Kind::Binding(..))) {
+            return self.at_point(name, arguments, expr, context);
         }
         let coordinates: Vec<&str> = self.spec.domain.iter().map(|coordinate| &coordinate.name.name[..]).collect();
         let derivative =
@@ -307,32 +309,31 @@ impl<'a> Lowering<'a> {
         self.error(expr, context, format!("`{name}` is not a function"), remedy)
     }
 
-    fn at_point(
-        &mut self,
-        name: &str,
-        coordinate: &str,
-        position: &Expr,
-        expr: &Expr,
-        context: Context,
-    ) -> Result<Id, Error> {
-        if self.scope.spaces().len() > 1 {
-            return Err(self.one_space_only("a value at a point", expr, context));
+    fn at_point(&mut self, name: &str, arguments: &[Expr], expr: &Expr, context: Context) -> Result<Id, Error> {
+        let spaces: Vec<_> = self.scope.spaces().into_iter().cloned().collect();
+        let example = spaces.iter().map(|space| format!("{} = 0", space.name)).collect::<Vec<_>>().join(", ");
+        let remedy =
+            format!("a value at a point is written as in c({})", if spaces.is_empty() { "x = 0" } else { &example });
+        let mut pairs = Vec::new();
+        for argument in arguments {
+            let Kind::Binding(coordinate, position) = &argument.kind else { continue };
+            let Some(space) = spaces.iter().find(|space| space.name == *coordinate) else {
+                return Err(self.error(expr, context, format!("`{coordinate}` is not a coordinate of space"), remedy));
+            };
+            pairs.push((space.id, self.position(position, context)?));
         }
-        let Some(x) = self.scope.coordinate(X).filter(|x| x.name == coordinate).map(|x| x.id) else {
-            return Err(self.error(
-                expr,
-                context,
-                format!("`{coordinate}` is not a coordinate of space"),
-                "a value at a point is written as in c(x = 0)",
-            ));
-        };
-        let (of, at) = (self.name(name, expr, context)?, self.position(position, context)?);
+        pairs.sort_unstable();
+        if arguments.len() != spaces.len() || !pairs.iter().map(|pair| pair.0).eq(spaces.iter().map(|space| space.id)) {
+            return Err(self.error(expr, context, "a point needs each coordinate of space once", remedy));
+        }
+        let of = self.name(name, expr, context)?;
         let graph = &mut self.scope.graph;
         if graph.uses(of).any(Uses::STATE) {
-            return Ok(graph.build(&Node::At(of, at), |id| id));
+            let site = pde::site(graph, &pairs.iter().map(|pair| pair.1).collect::<Vec<_>>());
+            return Ok(graph.build(&Node::At(of, site), |id| id));
         }
         let expanded = graph.expand(of);
-        Ok(graph.substitute(expanded, &[(x, at)]))
+        Ok(graph.substitute(expanded, &pairs))
     }
 
     /// A place or a time, which may depend on unknowns and inputs only.
@@ -396,16 +397,34 @@ impl<'a> Lowering<'a> {
             {
                 self.delta(Axis::Time, time, argument, expr, context)?
             }
+            ("delta", [_, _, ..]) if !has_vectors => {
+                return Err(self.error(
+                    expr,
+                    context,
+                    "`delta` takes one argument for each coordinate of space",
+                    "write it as in delta(x - x0)",
+                ));
+            }
             _ if has_vectors => return self.in_several_spaces(name, values, expr, context),
             _ => return self.in_space(name, values, expr, context),
         })
     }
 
     /// A unit impulse is the derivative of a step, which the solver keeps in conservation form.
-    fn delta(&mut self, axis: Axis, coordinate: Id, argument: Id, expr: &Expr, context: Context) -> Result<Id, Error> {
+    pub(super) fn delta(
+        &mut self,
+        axis: Axis,
+        coordinate: Id,
+        argument: Id,
+        expr: &Expr,
+        context: Context,
+    ) -> Result<Id, Error> {
         let graph = &mut self.scope.graph;
-        let other = Uses::STATE | if axis == X { Uses::TIME } else { Uses::SPACE };
-        let Some(position) = graph.root(argument, coordinate).filter(|_| !graph.uses(argument).any(other)) else {
+        let other = Uses::STATE | if axis == Axis::Time { Uses::SPACE } else { Uses::TIME };
+        let Some(position) = graph
+            .root(argument, coordinate)
+            .filter(|&at| !graph.uses(argument).any(other) && !graph.uses(at).any(Uses::SPACE))
+        else {
             return Err(self.error(
                 expr,
                 context,
@@ -415,7 +434,7 @@ impl<'a> Lowering<'a> {
         };
         let name = self.scope.coordinate(axis).map_or(String::new(), |own| own.name.clone());
         let at_centre = position == Id::ZERO && self.spec.domain.iter().any(|coordinate| coordinate.symmetry > 0);
-        if axis != Axis::Time && !at_centre && self.ends(&name)?.contains(&position) {
+        if self.scope.spaces().len() == 1 && axis != Axis::Time && !at_centre && self.ends(&name)?.contains(&position) {
             return Err(self.error(
                 expr,
                 context,
@@ -444,7 +463,7 @@ impl<'a> Lowering<'a> {
         let graph = &mut self.scope.graph;
         let power = graph.constant(symmetry.into());
         let weight = graph.power(x.id, power);
-        let angle = [1.0, 2.0 * PI, 4.0 * PI][symmetry as usize];
+        let angle = SOLID_ANGLES[symmetry as usize];
         let of = if matches!(name, "grad" | "lap" | "dn") {
             self.derivative(X, values[0], expr, context)?
         } else {

@@ -165,10 +165,6 @@ impl Problem {
 
     /// Compiles the equations, so that `observed` can be read from their solution.
     pub(crate) fn compile(&self, graph: &mut formula::Graph, observed: &mut [Id]) -> Result<pde::Model, Error> {
-        if self.scope.spaces().len() > 1 {
-            let remedy = "`solve` takes two or three with method = \"pinn\" or \"auto\"";
-            return Err(Error::input("the solver takes one coordinate of space, beside time `t`", remedy));
-        }
         self.read_fluxes_weakly(graph, observed);
         let mut equations = self.equations.clone();
         for series in &self.series {

@@ -67,7 +67,13 @@ impl Function for Combination {
     }
 
     fn pull_back(&self, orders: &[u8], arguments: &[&[f64]], _: &[f64], weights: &[f64], gradient: &mut [f64]) {
-        self.shape.pull_back(orders, arguments, weights, &mut gradient[self.coefficients.clone()]);
+        let sums = weights.len() / arguments[0].len().max(1);
+        self.shape.pull_back(
+            orders,
+            arguments,
+            weights,
+            &mut gradient[self.coefficients.start * sums..self.coefficients.end * sums],
+        );
     }
 }
 

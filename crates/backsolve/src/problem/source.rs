@@ -22,7 +22,7 @@ pub struct Source {
     pub(crate) overrides: Vec<String>,
     tables: BTreeMap<String, Arc<Table>>,
     /// The mesh, with the entry under [domain] that it was read for.
-    pub(super) mesh: Option<(String, Arc<mesh::Mesh>)>,
+    pub(crate) mesh: Option<(String, Arc<mesh::Mesh>)>,
     /// How each unknown function is represented, once a fit has chosen.
     pub(crate) representations: Vec<Representation>,
     /// The readings that a robust fit has set aside, in order: the number of the series, and the row there.

@@ -57,8 +57,8 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
             ));
         }
         let axis = lowering.scope.axis(&coordinate.name.name);
-        if axis == Some(X) {
-            equations.space = Some(Space {
+        if let Some(Axis::Space(_)) = axis {
+            equations.spaces.push(Space {
                 ends,
                 periodic: coordinate.periodic,
                 centre: coordinate.symmetry > 0 && low == Some(0.0),
@@ -76,7 +76,7 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
                 Ok(places) => places.into_iter().try_for_each(|place| reader.condition(place)),
                 Err((message, remedy)) => Err(spec.equations.error(source, span, message, remedy)),
             },
-            Holds::On(name, _) if name == "boundary" && reader.equations.space.is_some() => {
+            Holds::On(name, _) if name == "boundary" && !reader.equations.spaces.is_empty() => {
                 reader.condition(Place::Boundary)
             }
             Holds::On(name, span) => Err(spec.equations.error(
@@ -320,11 +320,16 @@ impl Problem {
                 self.at_line(line, format!("`{subject}` has no initial condition"), format!("add a line such as `{subject} = 0  {}`{pinn}", place(Axis::Time, 0)))
             }
             Fault::Missing { line, place: Place::End(end), .. } => {
-                let (owner, at) = (self.owner(line), place(X, end));
+                let (owner, at) = (self.owner(line), place(Axis::Space(end as u8 / 2), end % 2));
                 self.at_line(line, format!("this equation has no condition {at}"), format!("add a value or a flux, such as `{owner} = 0  {at}` or `dn({owner}) = 0  {at}`{pinn}"))
             }
+            Fault::Missing { line, place: Place::Group(group), .. } if let Some(meshed) = &self.spec.mesh => {
+                let (owner, name) = (self.owner(line), &meshed.mesh.groups()[group]);
+                self.at_line(line, format!("this equation has no condition on `{name}`"), format!("add a value or a flux, such as `{owner} = 0  on {name}`; `dn({owner}) = 0  on boundary` closes all that no other line covers{pinn}"))
+            }
+            Fault::Missing { line, .. } if self.spec.mesh.is_some() => self.at_line(line, "this equation has no condition on the part of the boundary that is in no group", format!("add a line such as `dn({}) = 0  on boundary`, which holds wherever no other line does{pinn}", self.owner(line))),
             Fault::Missing { line, .. } => self.at_line(line, "this equation has no condition at its inflow", format!("add a line such as `{} = 0  {}`{pinn}", self.owner(line), place(X, 0))),
-            Fault::Surplus { line } => self.at_line(line, "no equation can take this condition", "remove it: a state takes one initial condition for each order in time, one condition at each end if it diffuses, one at its inflow if it only drifts, and none if space is periodic"),
+            Fault::Surplus { line } => self.at_line(line, "no equation can take this condition", "remove it: a state takes one initial condition for each order in time, one condition at each end or side if it diffuses, one at its inflow if it only drifts, and none if space is periodic"),
             Fault::Unsupported { line, what } => self.at_line(line, format!("the solver cannot take {what}"), "give the inner quantity a state and an equation of its own"),
         }
         };
@@ -358,6 +363,26 @@ impl Problem {
                     line,
                     format!("this condition stands where the flow leaves the domain {when}"),
                     "a state that does not diffuse takes its condition where the flow enters",
+                );
+            }
+            Failure::Inflow(line) => {
+                return self.at_line(
+                    line,
+                    format!("this equation has no condition where its flow enters the domain {when}"),
+                    format!(
+                        "add a line such as `{} = 0  on boundary`, which holds at the inflow only",
+                        self.owner(line)
+                    ),
+                );
+            }
+            Failure::TooLarge(bytes) => {
+                return Error::input(
+                    format!(
+                        "this run would need about {:.0} GB of memory, and the machine has {:.0}",
+                        bytes / 1e9,
+                        pde::memory() / 1e9
+                    ),
+                    "use a coarser mesh, fewer `cells` or a lower `order` under [options], or a smaller `size` for unknown functions",
                 );
             }
             Failure::Backward(line) => {

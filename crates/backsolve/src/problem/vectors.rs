@@ -3,7 +3,7 @@
 //! A vector v is held as the scalar n·v, with n the symbols of the outward normal. So `grad(u)` and `dn(u)` are one
 //! formula, a vector in a boundary condition is its outward component, and one left over elsewhere is an error.
 
-use super::lower::{Context, Lowering};
+use super::lower::{Context, Lowering, SOLID_ANGLES};
 use crate::error::Error;
 use formula::syntax::Expr;
 use formula::{Axis, Id, Node, Symbol, Uses};
@@ -16,6 +16,9 @@ impl Lowering<'_> {
         expr: &Expr,
         context: Context,
     ) -> Result<Id, Error> {
+        if ["delta", "integral", "mean"].contains(&name) {
+            return self.over_volume(name, values, expr, context);
+        }
         let mut sum = Id::ZERO;
         for axis in 0..self.scope.spaces().len() as u8 {
             let term = match (name, values) {
@@ -36,17 +39,53 @@ impl Lowering<'_> {
                     let (a, b) = (self.component(axis, a, expr, context)?, self.component(axis, b, expr, context)?);
                     self.scope.graph.multiply(a, b)
                 }
-                _ => return Err(self.one_space_only(&format!("`{name}`"), expr, context)),
+                _ => Id::ZERO,
             };
             sum = self.scope.graph.add(sum, term);
         }
         Ok(sum)
     }
 
-    pub(super) fn one_space_only(&self, what: &str, expr: &Expr, context: Context) -> Error {
-        let remedy =
-            "spread a point source as a narrow bell; give readings at a point their coordinates under [[data]]";
-        self.error(expr, context, format!("{what} needs a domain with one coordinate of space"), remedy)
+    /// A source, an integral or a mean, in which a radius weighs each volume.
+    fn over_volume(&mut self, name: &str, values: &[Id], expr: &Expr, context: Context) -> Result<Id, Error> {
+        let spaces: Vec<_> = self.scope.spaces().into_iter().cloned().collect();
+        let weight = |space: &super::scope::Variable| {
+            let symmetry = self.symmetry(&space.name);
+            let power = self.scope.graph.constant(symmetry.into());
+            let weight = self.scope.graph.power(space.id, power);
+            self.scope.graph.scale(SOLID_ANGLES[symmetry as usize], weight)
+        };
+        let weights: Vec<Id> = spaces.iter().map(weight).collect();
+        if name == "delta" {
+            let mut product = Id::ONE;
+            for &argument in values {
+                let axis = spaces.iter().position(|space| self.scope.graph.reads(argument, space.id)).unwrap_or(0);
+                if values.iter().filter(|&&other| self.scope.graph.reads(other, spaces[axis].id)).count() > 1 {
+                    let message = format!("`delta` has `{}` in two of its arguments", spaces[axis].name);
+                    return Err(self.error(expr, context, message, "write it as in delta(x - x0, y - y0)"));
+                }
+                let impulse = self.delta(Axis::Space(axis as u8), spaces[axis].id, argument, expr, context)?;
+                let share = self.scope.graph.divide(impulse, weights[axis]);
+                product = self.scope.graph.multiply(product, share);
+            }
+            return Ok(product);
+        }
+        let &[of] = values else {
+            let remedy = "integral(f) runs over the whole domain, and integral(f, t) over time";
+            return Err(self.error(expr, context, "an integral cannot run along one of several coordinates", remedy));
+        };
+        let graph = &mut self.scope.graph;
+        if graph.uses(of).any(Uses::NORMAL) {
+            return Err(self.error(expr, context, "this takes a number, not a vector", "write out the components"));
+        }
+        let weight = weights.into_iter().fold(Id::ONE, |product, weight| graph.multiply(product, weight));
+        let [integral, volume] =
+            [graph.multiply(weight, of), weight].map(|of| graph.build(&Node::Integral(of), |id| id));
+        Ok(if name == "mean" { graph.divide(integral, volume) } else { integral })
+    }
+
+    fn symmetry(&self, coordinate: &str) -> i32 {
+        self.spec.domain.iter().find(|known| known.name.name == coordinate).map_or(0, |known| known.symmetry)
     }
 
     fn slope(&mut self, axis: u8, of: Id, expr: &Expr, context: Context) -> Result<Id, Error> {
@@ -59,9 +98,9 @@ impl Lowering<'_> {
     /// One axis' share of a divergence, which a radius weighs.
     fn divergence(&mut self, axis: u8, component: Id, expr: &Expr, context: Context) -> Result<Id, Error> {
         let coordinate = self.scope.spaces()[usize::from(axis)].clone();
-        let declared = self.spec.domain.iter().find(|known| known.name.name == coordinate.name);
+        let symmetry = self.symmetry(&coordinate.name);
         let graph = &mut self.scope.graph;
-        let power = graph.constant(declared.map_or(0, |known| known.symmetry).into());
+        let power = graph.constant(symmetry.into());
         let weight = graph.power(coordinate.id, power);
         let weighted = graph.multiply(weight, component);
         let slope = self.derivative(Axis::Space(axis), weighted, expr, context)?;

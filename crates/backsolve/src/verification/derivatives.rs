@@ -1,9 +1,8 @@
 //! Every kind of unknown in every position: the Jacobian against central differences, and the
 //! adjoint against the Jacobian and against Taylor's remainder.
 
-use super::{errors, even, problem};
+use super::{errors, even, forward, problem};
 use crate::Problem;
-use crate::forward::{Forward, Query};
 use estimate::linear::dot;
 
 const SPACE_TIME: &str = "domain.x = [0, 1];domain.t = [0, 1]";
@@ -21,9 +20,8 @@ fn observed(states: &str, equations: &str, rest: &str, numbers: &str, y: &str) -
     problem(states, equations, &format!("{rest}{unknowns};define.y = '{y}'"), &columns)
 }
 
-fn check(problem: &Problem, has_adjoint: bool) {
-    let series = &problem.series[0];
-    let forward = Forward::new(problem, &[Query { formula: series.formula, points: &series.points }]).unwrap();
+pub fn check(problem: &Problem, has_adjoint: bool) {
+    let forward = forward(problem);
     let x: Vec<f64> = problem
         .guesses()
         .iter()
@@ -39,6 +37,11 @@ fn check(problem: &Problem, has_adjoint: bool) {
     let here = at(&x, 0.0);
     let rows: Vec<&[f64]> = here.jacobian.chunks(x.len()).collect();
     let random: Vec<f64> = errors(2, 0.0).take(x.len()).collect();
+    let directions = [random.clone()];
+    let along =
+        forward.differentiate(&mut resolutions.clone(), false, &x, pde::Derivatives::Along(&directions)).unwrap();
+    let largest = along.jacobian.iter().fold(0.0, |largest, slope| slope.abs().max(largest));
+    assert!(rows.iter().zip(&along.jacobian).all(|(row, slope)| (dot(row, &random) - slope).abs() < 1e-7 * largest));
     let numbers = (0..x.len()).filter(|&j| problem.scope.parameters[j].function.is_none());
     for direction in numbers.map(|j| estimate::covariance::unit_vector(x.len(), j)).chain([random.clone()]) {
         let (ahead, behind) = (at(&direction, 1e-4).values, at(&direction, -1e-4).values);

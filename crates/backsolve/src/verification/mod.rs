@@ -5,7 +5,9 @@ mod coverage;
 mod derivatives;
 mod functions;
 mod orders;
+mod regions;
 
+use crate::forward::{Forward, Query};
 use crate::{Column, Problem, Source, Table};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -20,11 +22,21 @@ fn table(columns: &[(&str, Vec<f64>)]) -> Table {
 }
 
 /// A problem in brief: `;` ends a line, and the table is called `d`.
-fn problem(states: &str, equations: &str, rest: &str, columns: &[(&str, Vec<f64>)]) -> Problem {
+fn source(states: &str, equations: &str, rest: &str, columns: &[(&str, Vec<f64>)]) -> Source {
     let data = if rest.contains("data =") { "" } else { "data = [{ file = 'd' }]" };
     let states: Vec<&str> = states.split_whitespace().collect();
     let text = format!("states = {states:?};equations = ''';{equations};''';{rest};{data}").replace(';', "\n");
-    Problem::new(Source::text(&text).with_table("d", table(columns))).unwrap_or_else(|error| panic!("{error}"))
+    Source::text(&text).with_table("d", table(columns))
+}
+
+fn problem(states: &str, equations: &str, rest: &str, columns: &[(&str, Vec<f64>)]) -> Problem {
+    Problem::new(source(states, equations, rest, columns)).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// The map to a problem's first series.
+fn forward(problem: &Problem) -> Forward {
+    let query = Query { formula: problem.series[0].formula, points: &problem.series[0].points };
+    Forward::new(problem, &[query]).unwrap_or_else(|error| panic!("{error}"))
 }
 
 fn even(low: f64, high: f64, count: usize) -> Vec<f64> {

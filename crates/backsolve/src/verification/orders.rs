@@ -1,20 +1,25 @@
 //! Each discretisation converges at its order on a manufactured solution, within 0.15.
 
-use super::{even, problem};
+use super::{even, forward, problem};
 use crate::Problem;
-use crate::forward::{Forward, Query};
 use pde::Resolution;
 
 /// The error in the mean square. Each problem's first series holds the exact values.
-fn error(problem: &Problem, resolutions: &mut [Resolution], adapt: bool) -> f64 {
+pub fn error(problem: &Problem, resolutions: &mut [Resolution], adapt: bool) -> f64 {
     let series = &problem.series[0];
-    let forward = Forward::new(problem, &[Query { formula: series.formula, points: &series.points }]).unwrap();
-    let values = forward.evaluate(resolutions, adapt, &[], false).unwrap().values;
+    let values = forward(problem).evaluate(resolutions, adapt, &[], false).unwrap().values;
     (values.iter().zip(&series.values).map(|(value, exact)| (value - exact).powi(2)).sum::<f64>() / values.len() as f64)
         .sqrt()
 }
 
-fn assert_order(what: &str, errors: [f64; 2], order: f64) {
+/// The resolution with so many equal elements of a degree.
+pub fn fixed(problem: &Problem, tolerance: f64, cells: usize, degree: usize) -> Vec<Resolution> {
+    let mut problem = problem.clone();
+    (problem.spec.options.cells, problem.spec.options.order) = (Some(cells), Some(degree));
+    forward(&problem).resolutions(tolerance)
+}
+
+pub fn assert_order(what: &str, errors: [f64; 2], order: f64) {
     let found = (errors[0] / errors[1]).log2();
     assert!((found - order).abs() < 0.15, "{what}: order {found:.2}, not {order}, from errors {errors:?}");
 }
@@ -25,8 +30,7 @@ fn in_space(equations: &str, rest: &str, exact: impl Fn(f64) -> f64) {
     let columns = [("u", x.iter().map(|&x| exact(x)).collect()), ("t", vec![0.2; x.len()]), ("x", x)];
     let problem = problem("u", equations, rest, &columns);
     for (degree, cells) in [(1, 32), (2, 32), (3, 16), (4, 16), (6, 8)] {
-        let errors = [cells, 2 * cells]
-            .map(|cells| error(&problem, &mut [Resolution::new(1e-12, Some(cells), Some(degree))], false));
+        let errors = [cells, 2 * cells].map(|cells| error(&problem, &mut fixed(&problem, 1e-12, cells, degree), false));
         assert_order(&format!("degree {degree}"), errors, degree as f64 + 1.0);
     }
 }
@@ -62,7 +66,7 @@ fn in_time(states: &str, equations: &str, rest: &str, exact: impl Fn(f64) -> f64
         rest,
         &[("u", t.iter().map(|&t| exact(t)).collect()), ("x", vec![0.5; t.len()]), ("t", t)],
     );
-    let mut resolutions = [Resolution::new(1e-5, Some(1), Some(2))];
+    let mut resolutions = fixed(&problem, 1e-5, 1, 2);
     error(&problem, &mut resolutions, true);
     let mut halve = || {
         resolutions[0] = resolutions[0].enriched();

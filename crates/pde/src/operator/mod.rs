@@ -1,38 +1,44 @@
 //! One [`System`] on one mesh: its residual, its Jacobian, and the linear response of its rows and
 //! storages to changes of the memories, the unknowns and the parameters.
 //!
-//! Memories and storages are flat: those of the interior point by point, then those at single points.
+//! Memories and storages are flat: part after part, and within each point by point.
 
 mod transpose;
 
-use crate::band::Bordered;
+pub use transpose::Pulled;
+
 use crate::grid::Drift;
 use crate::lanes::{Lanes, Linear, WIDTH};
-use crate::mesh::Mesh;
+use crate::mesh::{Matrix, Mesh};
+use crate::model::{Derivatives, Run};
 use crate::system::{Block, Channel, Partial, Port, Setting, System, stage};
 use formula::{MOST_ARGUMENTS, Registers, Slot};
 use multiversion::multiversion;
+use rayon::prelude::*;
 use std::ops::Range;
+use std::sync::Arc;
+
+/// From this many points on, threads share the parts.
+const SHARED_POINTS: usize = 20_000;
 
 /// The derivative of one channel at each point, for each group of parameters that moves it.
 #[derive(Clone, Default)]
 struct Motion {
     groups: Range<usize>,
     values: Vec<Lanes>,
-    /// In an adjoint run, the weight on the channel at each point.
-    weights: Vec<f64>,
 }
 
 impl Motion {
     fn new(groups: Range<usize>, points: usize, value: impl Fn(usize, usize) -> Lanes) -> Motion {
         let values = groups.clone().flat_map(|group| (0..points).map(move |point| (group, point)));
-        Motion { values: values.map(|(group, point)| value(group, point)).collect(), groups, weights: Vec::new() }
+        Motion { values: values.map(|(group, point)| value(group, point)).collect(), groups }
     }
 }
 
-/// A block with its values.
+/// A block with its values in one zone of the mesh.
 pub struct Part<'a> {
     pub block: &'a Block,
+    pub zone: usize,
     pub registers: Registers,
     motions: Vec<Motion>,
     /// Where its memories begin.
@@ -41,12 +47,15 @@ pub struct Part<'a> {
 
 pub struct Operator<'a> {
     pub system: &'a System,
-    pub mesh: &'a Mesh,
-    pub parts: [Part<'a>; 2],
-    pub matrix: Bordered,
-    parameters: &'a [f64],
-    replaced: Vec<usize>,
-    basis: Vec<f64>,
+    pub mesh: Arc<Mesh>,
+    pub parts: Vec<Part<'a>>,
+    pub matrix: Matrix,
+    /// How many of the parts, at the front, are of the interior, and how many add to rows. The rest replace rows.
+    interior: usize,
+    adding: usize,
+    /// Whether there is enough work for threads to share.
+    pub is_large: bool,
+    run: Run<'a>,
     calls_are_current: bool,
 }
 
@@ -70,55 +79,73 @@ impl Direction<Lanes> for usize {
 }
 
 impl<'a> Part<'a> {
-    fn new(block: &'a Block, mesh: &Mesh, points: usize, offset: usize, values: [&[f64]; 2], groups: usize) -> Self {
-        let [parameters, inputs] = values;
-        let mut registers = block.program.registers(points);
-        let count = mesh.element.degree + 1;
+    fn new(block: &'a Block, (mesh, matrix): (&Mesh, &Matrix), zone: usize, points: usize, run: &Run) -> Self {
+        let (mut registers, groups) = (block.program.registers(points), run.groups());
         for &(setting, slot) in &block.settings {
             let values = registers.get_mut(slot);
-            match setting {
-                Setting::Input(index) => values.fill(inputs[index]),
-                Setting::Weight => {
-                    values.chunks_exact_mut(count).for_each(|w| w.copy_from_slice(&mesh.element.weights))
+            match (setting, matrix) {
+                (Setting::Input(index), _) => values.fill(run.inputs[index]),
+                (Setting::Latch(_), _) => {}
+                (Setting::Claim(field), Matrix::Sparse(_, wiring)) => {
+                    values.copy_from_slice(wiring.claims(zone, field))
                 }
-                Setting::NodeShare => values.fill(2.0 / mesh.element.degree as f64),
-                Setting::Latch(_) => {}
+                _ => mesh.set(zone, setting, values),
             }
         }
-        let moving = mesh.grid.as_ref().filter(|grid| grid.moves());
         let mut motions = Vec::new();
         for (channel, slot) in &block.channels {
             let values = slot.map_or(&mut [][..], |slot| registers.get_mut(slot));
             motions.push(match *channel {
                 Channel::Parameter(index) => {
-                    values.fill(parameters[index]);
-                    let unit = Lanes(std::array::from_fn(|lane| f64::from(lane == index % WIDTH)));
-                    Motion::new(index / WIDTH..groups.min(index / WIDTH + 1), points, |_, _| unit)
+                    values.fill(run.parameters[index]);
+                    Motion::new(run.groups_moving(index..index + 1), points, |group, _| run.seed(index, group))
                 }
-                Channel::Position(site) | Channel::Stretch(site) => {
-                    let place = |point: usize| site.map_or((point / count, point % count), |site| mesh.sites[site]);
-                    let stretch = matches!(channel, Channel::Stretch(_));
-                    for (point, value) in values.iter_mut().enumerate() {
-                        let (element, node) = place(point);
-                        let [left, right] = mesh.ends_of(element);
-                        *value = if stretch { 0.5 * (right - left) } else { mesh.position(element, node) };
-                    }
-                    moving.map_or(Motion::default(), |grid| {
-                        Motion::new(0..groups, points, |group, point| {
-                            let drift = grid.drift(place(point).0, group);
-                            if stretch { drift.strain * values[point] } else { drift.at(values[point]) }
-                        })
+                Channel::Place { site, axis, stretch } => {
+                    mesh.place(zone, site, axis, stretch, values);
+                    let moves = mesh.grids().get(axis).is_some_and(|grid| groups > 0 && grid.moves());
+                    Motion::new(0..if moves { groups } else { 0 }, points, |group, point| {
+                        let drift = mesh.motion(zone, site, point, axis, group);
+                        if stretch { drift.strain * values[point] } else { drift.at(values[point]) }
                     })
                 }
                 Channel::Call { ref function, .. } => {
-                    let own = function.parameters();
-                    Motion::new(own.start / WIDTH..groups.min(own.end.div_ceil(WIDTH)), points, |_, _| Lanes::default())
+                    Motion::new(run.groups_moving(function.parameters()), points, |_, _| Lanes::default())
                 }
                 Channel::Time | Channel::Shift => Motion::default(),
             });
         }
-        block.program.run(stage::FIXED, &mut registers, parameters);
-        Part { block, registers, motions, offset }
+        block.program.run(stage::FIXED, &mut registers, run.parameters);
+        Part { block, zone, registers, motions, offset: 0 }
+    }
+
+    /// Finds how the unknown functions move with the parameters; with `all`, those whose arguments never change too.
+    fn differentiate_calls(&mut self, run: &Run, all: bool) {
+        let (points, mut rows) = (self.registers.points(), Vec::new());
+        for ((channel, _), motion) in self.block.channels.iter().zip(&mut self.motions) {
+            let Channel::Call { function, orders, arguments, varies } = channel else { continue };
+            if !all && !varies {
+                continue;
+            }
+            let (own, values) = (function.parameters(), read(&self.registers, arguments));
+            let (arguments, first) = (&values[..arguments.len()], motion.groups.start);
+            let mut set = |index: usize, point: usize, value: f64| {
+                motion.values[(index / WIDTH - first) * points + point].0[index % WIDTH] = value;
+            };
+            if let Derivatives::Along(directions) = run.derivatives {
+                // An unknown function is linear in its coefficients.
+                rows.resize(points, 0.0);
+                for (index, direction) in directions.iter().enumerate() {
+                    function.evaluate(orders, arguments, direction, &mut rows);
+                    rows.iter().enumerate().for_each(|(point, &value)| set(index, point, value));
+                }
+                continue;
+            }
+            rows.resize(points * own.len(), 0.0);
+            function.gradients(orders, arguments, run.parameters, &mut rows);
+            for (point, row) in rows.chunks_exact(own.len()).enumerate() {
+                own.clone().zip(row).for_each(|(index, &value)| set(index, point, value));
+            }
+        }
     }
 
     #[inline(always)]
@@ -142,54 +169,69 @@ impl<'a> Part<'a> {
 }
 
 impl<'a> Operator<'a> {
-    /// `groups` is how many groups of derivatives will be asked for.
-    pub fn new(system: &'a System, mesh: &'a Mesh, parameters: &'a [f64], inputs: &[f64], groups: usize) -> Self {
-        let [interior, points] = &system.blocks;
-        let offset = interior.memories.len() * mesh.points();
-        let parts = [(interior, mesh.points(), 0), (points, 1, offset)];
+    pub fn new(system: &'a System, mesh: &Arc<Mesh>, run: &Run<'a>) -> Self {
+        let ((zones, adding), matrix) = (mesh.zones(), mesh.matrix(system));
+        let is_large = zones.iter().map(|zone| zone.1).sum::<usize>() > SHARED_POINTS && mesh.has_costly_factors();
+        let part = |(zone, &(block, points)): (usize, &(usize, usize))| {
+            let block = &system.blocks[block];
+            (points > 0 && block.targets.len() + block.unmet.len() > 0)
+                .then(|| Part::new(block, (mesh, &matrix), zone, points, run))
+        };
+        let mut parts: Vec<Part> = match is_large {
+            true => zones.par_iter().enumerate().filter_map(part).collect(),
+            false => zones.iter().enumerate().filter_map(part).collect(),
+        };
+        parts.iter_mut().fold(0, |offset, part| {
+            part.offset = offset;
+            part.memory(part.block.memories.len()).start
+        });
         Operator {
-            parts: parts
-                .map(|(block, points, offset)| Part::new(block, mesh, points, offset, [parameters, inputs], groups)),
-            matrix: Bordered::new(mesh.elements, mesh.element.degree, system.fields, system.lumped),
-            replaced: system
-                .replaced
-                .iter()
-                .map(|&(end, field)| mesh.index(mesh.sites[end].0, mesh.sites[end].1, field))
-                .collect(),
-            basis: Vec::new(),
+            interior: parts.partition_point(|part| zones[part.zone].0 == 0),
+            adding: parts.partition_point(|part| part.zone < adding),
+            mesh: mesh.clone(),
+            run: *run,
             calls_are_current: false,
             system,
-            mesh,
-            parameters,
+            parts,
+            matrix,
+            is_large,
         }
     }
 
     pub fn unknowns(&self) -> usize {
-        self.mesh.banded + self.system.lumped
+        self.mesh.nodal() + self.system.lumped
     }
 
     pub fn memories(&self) -> usize {
-        self.parts[1].offset + self.parts[1].block.memories.len()
+        self.parts.last().map_or(0, |part| part.memory(part.block.memories.len()).start)
     }
 
-    /// The parts that have any points.
+    /// The most points of any part.
+    pub fn most_points(&self) -> usize {
+        self.parts.iter().map(|part| part.registers.points()).max().unwrap_or(1)
+    }
+
+    pub fn interior(&self) -> &[Part<'a>] {
+        &self.parts[..self.interior]
+    }
+
     #[inline(always)]
-    fn active(&self) -> Range<usize> {
-        usize::from(self.mesh.elements == 0)..2
+    fn each_part(&mut self, act: impl Fn(&mut Part, &Mesh, &Run) + Sync) {
+        let (mesh, run) = (&*self.mesh, &self.run);
+        match self.is_large {
+            true => self.parts.par_iter_mut().with_min_len(8).for_each(|part| act(part, mesh, run)),
+            false => self.parts.iter_mut().for_each(|part| act(part, mesh, run)),
+        }
     }
 
     #[inline(always)]
     pub fn run(&mut self, stage: usize) {
-        for index in self.active() {
-            let part = &mut self.parts[index];
-            part.block.program.run(stage, &mut part.registers, self.parameters);
-        }
+        self.each_part(|part, _, run| part.block.program.run(stage, &mut part.registers, run.parameters));
     }
 
     /// Sets the time and the shift. `drifts` says how the time moves with each group, if it does.
     pub fn set_time(&mut self, time: f64, shift: f64, latches: &[bool], drifts: &[Drift]) {
-        for index in self.active() {
-            let part = &mut self.parts[index];
+        for part in &mut self.parts {
             let points = part.registers.points();
             for ((channel, slot), motion) in part.block.channels.iter().zip(&mut part.motions) {
                 let (Channel::Time | Channel::Shift, Some(slot)) = (channel, slot) else { continue };
@@ -224,24 +266,26 @@ impl<'a> Operator<'a> {
 
     /// Evaluates the rows and storages at every point.
     pub fn evaluate(&mut self, unknowns: &[f64]) {
-        for part in &mut self.parts {
+        self.each_part(|part, mesh, run| {
             for &(port, slot) in &part.block.ports {
-                self.mesh.gather(port, unknowns, part.registers.get_mut(slot));
+                mesh.gather(part.zone, port, unknowns, part.registers.get_mut(slot));
             }
-        }
-        self.run(stage::RESIDUAL);
+            part.block.program.run(stage::RESIDUAL, &mut part.registers, run.parameters);
+        });
     }
 
     pub fn residual(&mut self, unknowns: &[f64], residual: &mut [f64]) {
         self.evaluate(unknowns);
         residual.fill(0.0);
+        if let Mesh::Line(line) = &*self.mesh {
+            line.damp(unknowns, residual);
+        }
         for (index, part) in self.parts.iter().enumerate() {
-            for (&(port, _), &slot) in part.block.targets.iter().zip(&part.block.rows.values) {
-                self.mesh.scatter(port, part.registers.get(slot), residual);
+            if index == self.adding {
+                self.matrix.replaced().iter().for_each(|&row| residual[row] = 0.0);
             }
-            if index == 0 {
-                self.mesh.damp(unknowns, residual);
-                self.replaced.iter().for_each(|&row| residual[row] = 0.0);
+            for (&(port, _), &slot) in part.block.targets.iter().zip(&part.block.rows.values) {
+                self.mesh.scatter(part.zone, port, part.registers.get(slot), residual);
             }
         }
     }
@@ -266,27 +310,19 @@ impl<'a> Operator<'a> {
     /// Assembles and factorises the Jacobian at the latest evaluation.
     pub fn factor(&mut self, sizes: &[f64]) -> bool {
         self.run(stage::JACOBIAN);
-        self.matrix.clear();
-        for (index, Part { block, registers, .. }) in self.parts.iter().enumerate() {
-            for partial in &block.rows.by_port {
-                let (row, column) = (block.targets[partial.of].0, block.ports[partial.by].0);
-                self.mesh.assemble(row, column, registers.get(partial.slot), &mut self.matrix);
-            }
-            if index == 0 {
-                self.mesh.assemble_damping(&mut self.matrix);
-                self.replaced.iter().for_each(|&row| self.matrix.clear_row(row));
-            }
-        }
-        self.matrix.factor(sizes)
+        self.matrix.factor(&self.mesh, self.parts.split_at(self.adding).into(), sizes)
     }
 
     /// Writes how far rounding alone could move each unknown, by the latest factors.
     pub fn rounding(&self, scratch: &mut [f64], change: &mut [f64]) {
         change.fill(0.0);
-        for Part { block, registers, .. } in &self.parts[self.active()] {
+        for Part { block, registers, zone, .. } in &self.parts {
             let scratch = &mut scratch[..registers.points()];
-            for partial in
-                block.rows.by_port.iter().filter(|partial| !matches!(block.targets[partial.of].0, Port::Slope(_)))
+            for partial in block
+                .rows
+                .by_port
+                .iter()
+                .filter(|partial| !matches!(block.targets[partial.of].0, Port::Slope(..) | Port::Mode(..)))
             {
                 let terms =
                     registers.get(partial.slot).iter().zip(registers.get(block.ports[partial.by].1).iter().cycle());
@@ -294,7 +330,7 @@ impl<'a> Operator<'a> {
                     .iter_mut()
                     .zip(terms)
                     .for_each(|(size, (slope, value))| *size = f64::EPSILON * (slope * value).abs());
-                self.mesh.scatter(block.targets[partial.of].0, scratch, change);
+                self.mesh.scatter(*zone, block.targets[partial.of].0, scratch, change);
             }
         }
         // Unequal weights keep the rows' shares from cancelling.
@@ -304,26 +340,11 @@ impl<'a> Operator<'a> {
 
     /// Evaluates the derivatives in the parameters, after the Jacobian.
     pub fn prepare_derivatives(&mut self) {
-        self.run(stage::TANGENT);
-        for part in &mut self.parts {
-            let points = part.registers.points();
-            for ((channel, _), motion) in part.block.channels.iter().zip(&mut part.motions) {
-                let Channel::Call { function, orders, arguments, varies } = channel else { continue };
-                if self.calls_are_current && !varies {
-                    continue;
-                }
-                let own = function.parameters();
-                let values = read(&part.registers, arguments);
-                self.basis.resize(points * own.len(), 0.0);
-                function.gradients(orders, &values[..arguments.len()], self.parameters, &mut self.basis);
-                for (point, row) in self.basis.chunks_exact(own.len()).enumerate() {
-                    for (index, &value) in own.clone().zip(row) {
-                        motion.values[(index / WIDTH - motion.groups.start) * points + point].0[index % WIDTH] = value;
-                    }
-                }
-            }
-        }
-        self.calls_are_current = true;
+        let all = !std::mem::replace(&mut self.calls_are_current, true);
+        self.each_part(|part, _, run| {
+            part.block.program.run(stage::TANGENT, &mut part.registers, run.parameters);
+            part.differentiate_calls(run, all);
+        });
     }
 
     /// Writes the change of the unknowns that keeps the residual at zero under a change of the
@@ -369,8 +390,10 @@ fn row_change<T: Linear, D: Direction<T>>(
     change: &mut [T],
 ) {
     change.fill(T::default());
-    for index in operator.active() {
-        let part = &operator.parts[index];
+    for (index, part) in operator.parts.iter().enumerate() {
+        if index == operator.adding {
+            operator.matrix.replaced().iter().for_each(|&row| change[row] = T::default());
+        }
         let scratch = &mut scratch[..part.registers.points()];
         let (mut by_memory, mut by_channel) =
             (part.block.rows.by_memory.iter().peekable(), part.block.rows.by_channel.iter().peekable());
@@ -391,11 +414,8 @@ fn row_change<T: Linear, D: Direction<T>>(
                 touched = true;
             }
             if touched {
-                operator.mesh.scatter(port, scratch, change);
+                operator.mesh.scatter(part.zone, port, scratch, change);
             }
-        }
-        if index == 0 {
-            operator.replaced.iter().for_each(|&row| change[row] = T::default());
         }
     }
 }
@@ -408,11 +428,11 @@ fn storage_change<T: Linear, D: Direction<T>>(
     scratch: &mut [T],
     storages: &mut [T],
 ) {
-    for part in &operator.parts[operator.active()] {
+    for part in &operator.parts {
         let scratch = &mut scratch[..part.registers.points()];
         for partial in &part.block.storages.by_port {
             let port: Port = part.block.ports[partial.by].0;
-            operator.mesh.gather(port, change, scratch);
+            operator.mesh.gather(part.zone, port, change, scratch);
             part.respond(partial, scratch, &mut storages[part.memory(partial.of)]);
         }
         for partial in &part.block.storages.by_channel {

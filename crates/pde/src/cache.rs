@@ -1,0 +1,29 @@
+//! Keeps the few latest of something that is costly to make and asked for again and again.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// A fit goes back and forth between a mesh and its enrichment, in each of a few systems.
+const KEPT: usize = 4;
+
+#[derive(Debug)]
+pub struct Cache<K, V>(Mutex<Vec<(K, Arc<V>)>>);
+
+impl<K, V> Default for Cache<K, V> {
+    fn default() -> Self {
+        Cache(Mutex::default())
+    }
+}
+
+impl<K: PartialEq, V> Cache<K, V> {
+    pub fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+        let entries = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = entries().iter().find(|entry| entry.0 == key).map(|entry| entry.1.clone());
+        // The lock is not held meanwhile, since `make` may wait for threads that ask too.
+        let value = known.unwrap_or_else(|| make().into());
+        let mut entries = entries();
+        entries.retain(|entry| entry.0 != key);
+        entries.insert(0, (key, value.clone()));
+        entries.truncate(KEPT);
+        value
+    }
+}

@@ -67,21 +67,25 @@ impl Problem {
             return Ok((network.predict(self, queries, x, covariance)?, None));
         }
         let forward = Forward::new(self, queries)?;
-        let on = |forward: &Forward| self.predict_on(forward, queries, x, covariance, accuracy);
+        let of_fields = self.source.fields.as_ref().filter(|_| covariance.is_some());
+        let sds = of_fields.map(|kept| self.lattice_sds(kept, queries, x)).transpose()?;
+        let covariance = covariance.filter(|_| sds.is_none());
+        let on = |forward: &Forward| self.predict_on(forward, queries, x, (covariance, sds.as_deref()), accuracy);
         on(&forward).or_else(|error| forward.with_linear_elements().and_then(|linear| on(&linear).ok()).ok_or(error))
     }
 
+    /// The sds come from a covariance, or are `given`.
     fn predict_on(
         &self,
         forward: &Forward,
         queries: &[Query],
         x: &[f64],
-        covariance: Option<&Covariance>,
+        (covariance, given): (Option<&Covariance>, Option<&[f64]>),
         accuracy: Accuracy,
     ) -> Result<(Vec<Predicted>, Option<String>), Error> {
         let split = |evaluation: &Evaluation| {
             let sd = |row: usize| {
-                covariance.map_or(f64::NAN, |covariance| {
+                covariance.map_or(given.map_or(f64::NAN, |sds| sds[row]), |covariance| {
                     covariance.sd(&evaluation.jacobian[row * x.len()..][..x.len()]).unwrap_or(f64::INFINITY)
                 })
             };

@@ -18,3 +18,4 @@ pub mod profile;
 pub mod search;
 pub mod serial;
 pub mod smoothness;
+pub mod spectral;

@@ -96,6 +96,26 @@ fn householder(matrix: &mut Mat<f64>) {
     qr_in_place(matrix.as_mut(), factors.as_mut(), Par::Seq, MemStack::new(&mut buffer), Default::default());
 }
 
+/// Orthonormal columns that, with the orthonormal `basis`, span `columns`. A column that adds less than a `share` of
+/// its own length gives none.
+pub fn orthonormal_rest(basis: MatRef<f64>, columns: MatRef<f64>, share: f64) -> Mat<f64> {
+    let without = |mut columns: Mat<f64>, basis: MatRef<f64>| {
+        // A second pass removes what rounding leaves of the first.
+        (0..2).for_each(|_| columns -= basis * (basis.transpose() * &columns));
+        columns
+    };
+    let (left, mut found, mut count) =
+        (without(columns.to_owned(), basis), Mat::zeros(columns.nrows(), columns.ncols()), 0);
+    for column in 0..columns.ncols() {
+        let own = without(left.subcols(column, 1).to_owned(), found.subcols(0, count));
+        if own.norm_l2() > share * columns.col(column).norm_l2() {
+            found.subcols_mut(count, 1).copy_from(&own * (1.0 / own.norm_l2()));
+            count += 1;
+        }
+    }
+    found.subcols(0, count).to_owned()
+}
+
 /// The triangular factor of [J r], which stands in for both: ‖J δ + r‖ = ‖R (δ, 1)‖.
 #[derive(Clone, Debug)]
 pub struct Triangle(pub Mat<f64>);

@@ -8,6 +8,8 @@ use crate::linear::{Triangle, triangle};
 use faer::linalg::solvers::Solve;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::{Mat, MatRef, Par, Side};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
 /// The white share of a kernel's variance, which keeps the smoothest invertible.
@@ -25,14 +27,14 @@ const AMPLITUDE_SPREAD: f64 = 2.5;
 const SMOOTHNESS: [f64; 4] = [0.5, 1.5, 2.5, f64::INFINITY];
 
 /// A kernel with its lengths, as a point of a lattice.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     smoothness: usize,
     lengths: Vec<i32>,
 }
 
 /// A prior in full.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Choice {
     /// The kernel.
     pub kernel: Kernel,
@@ -62,7 +64,40 @@ pub struct Selection {
     pub noise: f64,
 }
 
+/// One kernel at its best amplitude.
+pub(crate) struct Weighed {
+    choice: Choice,
+    /// The logarithm of the evidence, summed over the amplitudes, and their root mean square.
+    evidence: f64,
+    amplitude: f64,
+    noise: f64,
+}
+
+impl Selection {
+    /// How far the best prior is from an earlier one: about 1 for another kernel, or a factor of 3 in the amplitude.
+    pub fn change_from(&self, old: &Choice) -> f64 {
+        let new = &self.choices[0].0;
+        // Kernels that the data cannot tell apart would take turns for ever.
+        let rival = self.choices[1..]
+            .iter()
+            .find(|choice| choice.0.kernel == old.kernel)
+            .map_or(0.0, |choice| choice.1 / self.choices[1].1);
+        if new.kernel == old.kernel { (new.amplitude / old.amplitude).ln().abs() } else { 1.0 - rival }
+    }
+
+    /// Gives the best prior a new amplitude, and the others theirs in proportion.
+    pub fn rescale(&mut self, amplitude: f64) {
+        let factor = amplitude / self.choices[0].0.amplitude;
+        self.choices.iter_mut().for_each(|choice| choice.0.amplitude *= factor);
+    }
+}
+
 impl Kernel {
+    /// Whether it is a kernel of so many arguments.
+    pub fn is_of(&self, arguments: usize) -> bool {
+        self.lengths.len() == arguments && self.smoothness < SMOOTHNESS.len()
+    }
+
     /// A middling start for a function of this many arguments.
     pub fn first(arguments: usize) -> Kernel {
         Kernel { smoothness: 2, lengths: vec![-1; arguments] }
@@ -98,9 +133,11 @@ impl Kernel {
     }
 
     /// The next kernels on the lattice. A smoother one goes with shorter lengths.
-    fn neighbours(&self, shortest: &[f64]) -> Vec<Kernel> {
+    pub(crate) fn neighbours(&self, shortest: &[f64]) -> Vec<Kernel> {
         let mut found = Vec::new();
         for side in [-1, 1] {
+            let scaled = Kernel { lengths: self.lengths.iter().map(|power| power + side).collect(), ..*self };
+            found.extend((self.lengths.len() > 1).then_some(scaled));
             for axis in 0..self.lengths.len() {
                 let mut lengths = self.lengths.clone();
                 lengths[axis] += side;
@@ -168,35 +205,12 @@ impl Block {
     pub fn select(&self, rest: &Triangle, x: &[f64], readings: f64, noise: [f64; 2], start: &Kernel) -> Selection {
         let (seen, targets, unexplained) = self.marginal(rest, x);
         let weigh = |kernel: &Kernel| {
-            let Ok(svd) = (&seen * self.root(kernel)).svd() else {
-                return (Choice { kernel: kernel.clone(), amplitude: 1.0 }, [f64::NEG_INFINITY; 2], 1.0);
-            };
+            let Ok(svd) = (&seen * self.root(kernel)).svd() else { return summed(kernel, vec![(1.0, f64::MIN, 1.0)]) };
             let along = svd.U().transpose() * &targets;
             let modes: Vec<[f64; 2]> = (0..targets.nrows()).map(|k| [svd.S()[k].powi(2), along[k].powi(2)]).collect();
-            let (amplitude, evidence, factor) = best_amplitude(&modes, unexplained, readings, noise);
-            (Choice { kernel: kernel.clone(), amplitude }, evidence, factor)
+            summed(kernel, by_amplitude(&modes, unexplained, readings, noise))
         };
-        let mut tried = vec![weigh(start)];
-        loop {
-            let centre = tried[0].0.kernel.clone();
-            for kernel in centre.neighbours(&self.shortest) {
-                if tried.iter().all(|known| known.0.kernel != kernel) {
-                    tried.push(weigh(&kernel));
-                }
-            }
-            tried.sort_by(|a, b| b.1[0].total_cmp(&a.1[0]));
-            if tried[0].0.kernel == centre {
-                break;
-            }
-        }
-        let (best, noise) = (tried[0].1[0], tried[0].2);
-        let total: f64 = tried.iter().map(|entry| (entry.1[0] - best).exp()).sum();
-        // The band goes with the square of the amplitude, so the others carry its posterior mean.
-        let mut choices = vec![(tried[0].0.clone(), 0.0)];
-        choices.extend(tried.into_iter().map(|(choice, [evidence, rms], _)| {
-            (Choice { amplitude: rms, ..choice }, (evidence - best).exp() / total)
-        }));
-        Selection { choices, noise }
+        climb(start, |kernel| kernel.neighbours(&self.shortest), weigh)
     }
 
     /// With the other unknowns and the constant integrated out: the response to the values at the
@@ -223,13 +237,57 @@ impl Block {
     }
 }
 
-/// The best amplitude; the log evidence summed over amplitudes, and their root mean square; and the
-/// factor on the errors. Each mode is a squared singular value and the squared data along it.
-fn best_amplitude(modes: &[[f64; 2]], unexplained: f64, readings: f64, noise: [f64; 2]) -> (f64, [f64; 2], f64) {
+/// Climbs from a kernel to the one with the greatest evidence.
+pub(crate) fn climb(
+    start: &Kernel,
+    neighbours: impl Fn(&Kernel) -> Vec<Kernel>,
+    weigh: impl Fn(&Kernel) -> Weighed + Sync,
+) -> Selection {
+    let mut tried = vec![weigh(start)];
+    loop {
+        let centre = tried[0].choice.kernel.clone();
+        let mut fresh = neighbours(&centre);
+        fresh.retain(|kernel| tried.iter().all(|known| known.choice.kernel != *kernel));
+        tried.par_extend(fresh.par_iter().map(&weigh));
+        tried.sort_by(|a, b| b.evidence.total_cmp(&a.evidence));
+        if tried[0].choice.kernel == centre {
+            break;
+        }
+    }
+    let (best, noise) = (tried[0].evidence, tried[0].noise);
+    let total: f64 = tried.iter().map(|own| (own.evidence - best).exp()).sum();
+    // The band goes with the square of the amplitude, so the others carry its posterior mean.
+    let mut choices = vec![(tried[0].choice.clone(), 0.0)];
+    choices.extend(
+        tried
+            .into_iter()
+            .map(|own| (Choice { amplitude: own.amplitude, ..own.choice }, (own.evidence - best).exp() / total)),
+    );
+    Selection { choices, noise }
+}
+
+/// The amplitudes that are tried.
+pub(crate) fn amplitudes() -> impl Iterator<Item = f64> {
+    AMPLITUDES.map(|step| (f64::from(step) * AMPLITUDE_STEP).exp())
+}
+
+/// A kernel's standing, from each amplitude with the logarithm of its evidence and its factor on the errors.
+pub(crate) fn summed(kernel: &Kernel, mut weighed: Vec<(f64, f64, f64)>) -> Weighed {
+    weighed.iter_mut().for_each(|own| own.1 -= 0.5 * ((own.0.ln() + 0.7) / AMPLITUDE_SPREAD).powi(2));
+    let best = weighed.iter().copied().fold(weighed[0], |best, other| if other.1 > best.1 { other } else { best });
+    let [mass, squares] = weighed.iter().fold([0.0; 2], |[mass, squares], own| {
+        [mass + (own.1 - best.1).exp(), squares + (own.1 - best.1).exp() * own.0 * own.0]
+    });
+    let choice = Choice { kernel: kernel.clone(), amplitude: best.0 };
+    Weighed { choice, evidence: best.1 + mass.ln(), amplitude: (squares / mass).sqrt(), noise: best.2 }
+}
+
+/// Each amplitude with the logarithm of its evidence and its factor on the errors. Each mode is a squared singular
+/// value and the squared data along it.
+fn by_amplitude(modes: &[[f64; 2]], unexplained: f64, readings: f64, noise: [f64; 2]) -> Vec<(f64, f64, f64)> {
     let mut factor = noise[1].min(1.0).max(noise[0]);
-    let weigh = |step: i32| {
-        let logarithm = f64::from(step) * AMPLITUDE_STEP;
-        let variance = (2.0 * logarithm).exp();
+    let weigh = |amplitude: f64| {
+        let variance = amplitude * amplitude;
         // MacKay's update of the errors, carried over from the last amplitude.
         for _ in 0..if noise[0] < noise[1] { 3 } else { 0 } {
             let kept = |mode: &[f64; 2]| factor * factor / (factor * factor + variance * mode[0]);
@@ -241,18 +299,9 @@ fn best_amplitude(modes: &[[f64; 2]], unexplained: f64, readings: f64, noise: [f
         let spread = |mode: &[f64; 2]| 1.0 + variance * mode[0] / (factor * factor);
         let misfit = modes.iter().fold(unexplained, |sum, mode| sum + mode[1] / spread(mode)) / (factor * factor);
         let volume: f64 = modes.chunks(4).map(|modes| modes.iter().map(spread).product::<f64>().ln()).sum();
-        (
-            logarithm.exp(),
-            -0.5 * (misfit + volume + ((logarithm + 0.7) / AMPLITUDE_SPREAD).powi(2)) - readings * factor.ln(),
-            factor,
-        )
+        (amplitude, -0.5 * (misfit + volume) - readings * factor.ln(), factor)
     };
-    let weighed: Vec<(f64, f64, f64)> = AMPLITUDES.map(weigh).collect();
-    let best = weighed.iter().copied().fold(weighed[0], |best, other| if other.1 > best.1 { other } else { best });
-    let [mass, squares] = weighed.iter().fold([0.0; 2], |[mass, squares], own| {
-        [mass + (own.1 - best.1).exp(), squares + (own.1 - best.1).exp() * own.0 * own.0]
-    });
-    (best.0, [best.1 + mass.ln(), (squares / mass).sqrt()], best.2)
+    amplitudes().map(weigh).collect()
 }
 
 /// The problem with priors added: each is a block's range and its [`Block::rows`].

@@ -54,6 +54,11 @@ impl Domain {
 }
 
 impl Model {
+    /// Makes the mesh of a run without solving on it, which shows whether the run is possible.
+    pub fn prepare(&self, resolution: &Resolution, run: &Run) -> Result<(), Failure> {
+        self.mesh(resolution, run).map(drop)
+    }
+
     pub(crate) fn mesh(&self, resolution: &Resolution, run: &Run) -> Result<Arc<Mesh>, Failure> {
         let (domain, dimension) = (&self.domain, self.domain.dimension());
         let (mut grids, mut sites) = (Vec::new(), Vec::new());

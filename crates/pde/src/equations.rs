@@ -129,6 +129,11 @@ pub struct Equations {
 }
 
 impl Equations {
+    /// The coordinate of space, if there is just one.
+    pub fn line(&self) -> Option<Space> {
+        if let [space] = self.spaces[..] { Some(space) } else { None }
+    }
+
     /// Every formula that the solution depends on.
     pub fn formulas(&self) -> Vec<Id> {
         let equations =

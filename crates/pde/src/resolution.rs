@@ -19,6 +19,8 @@ const ROUGHEST: f64 = 0.03;
 const MOST_STEPS: usize = 1_000_000;
 /// The degree up to which a mesh's elements are raised before they are split, in two dimensions and in three.
 const HIGHEST_ON_MESH: [usize; 2] = [5, 4];
+/// Beyond these, a check on a higher degree would take minutes, and many times the fit's own memory.
+const MOST_ENRICHED_NODES: [f64; 2] = [1.5e6, 4e5];
 
 /// A mesh and steps, with what earlier runs have learned.
 #[derive(Clone, Debug)]
@@ -194,10 +196,18 @@ impl Resolution {
         // Two degrees show an error of either parity, but would cost a solid or a mesh five to ten times as much.
         let raise = if self.dimension == 3 || self.vertices.is_some() || self.degree == 1 { 1 } else { 2 };
         match &self.space[..] {
+            _ if !self.can_be_enriched() => {}
             [grid] if self.degree == 1 => enriched.set_vertices(0, grid, &self.flows, grid.halved().vertices),
             _ => enriched.degree = (self.degree + raise).min(HIGHEST_DEGREE),
         }
         enriched
+    }
+
+    /// Whether a higher degree is within reach. Otherwise [`Resolution::enriched`] halves the steps alone.
+    pub fn can_be_enriched(&self) -> bool {
+        let of_box = self.space.iter().map(|grid| (grid.cells() * self.degree) as f64).product::<f64>();
+        let growth = (1.0 + 1.0 / self.degree as f64).powi(self.dimension as i32);
+        self.dimension < 2 || growth * of_box.max(self.nodes_of_mesh()) < MOST_ENRICHED_NODES[self.dimension - 2]
     }
 
     /// Whether the mesh has all the elements that it may have, as it does at a front that never smooths.

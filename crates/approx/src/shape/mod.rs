@@ -3,10 +3,12 @@
 
 mod basis;
 mod features;
+mod smooth;
 mod tensor;
 
 pub use basis::{Basis, Family, MOST_SIZE};
 pub use features::Features;
+pub use smooth::smooth;
 
 use crate::dense::Mat;
 use serde::{Deserialize, Serialize};

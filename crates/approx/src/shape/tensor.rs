@@ -25,6 +25,10 @@ impl Tensor<'_> {
             (Some(Family::Spline), 1) => self.visit_local::<4, 1>(found),
             (Some(Family::Spline), 2) => self.visit_local::<4, 2>(found),
             (Some(Family::Spline), 3) => self.visit_local::<4, 3>(found),
+            (Some(Family::Chebyshev), _) if self.bases.iter().all(|basis| basis.size == 1) => {
+                let (mut found, value) = (found, f64::from(self.orders.iter().all(|&order| order == 0)));
+                (0..self.arguments[0].len()).for_each(|point| found(point, 0, value));
+            }
             _ => self.visit_wide(found),
         }
     }

@@ -70,7 +70,7 @@ impl Problem {
     }
 
     fn try_balances(&self, x: &[f64], resolutions: &[Resolution]) -> Option<Vec<Balance>> {
-        let (space, mut problem) = (self.equations.space?, self.clone());
+        let (space, mut problem) = (self.equations.line()?, self.clone());
         // A network reads formulas in a graph of its own, which extends the problem's.
         let graph = match &mut problem.network {
             Some(network) => &mut std::sync::Arc::make_mut(network).ansatz.system.graph,
@@ -137,7 +137,7 @@ impl Problem {
         x: &[f64],
         resolutions: &[Resolution],
     ) -> Option<Vec<Vec<f64>>> {
-        let (ends, start) = (self.equations.space?.ends, self.start_of_time());
+        let (ends, start) = (self.equations.line()?.ends, self.start_of_time());
         let graph = &mut self.scope.graph;
         let position = graph.symbol(Symbol::Coordinate(X));
         let formula = |sum: &Sum| {

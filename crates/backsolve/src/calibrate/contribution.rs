@@ -44,7 +44,11 @@ pub fn of_sensors(refined: &Refined, unknowns: &[Unknown]) -> Vec<String> {
 
 /// For each table of lower fidelity with no stated relation to the truth, which the solver route does not fit.
 pub fn of_unrelated(problem: &Problem) -> impl Iterator<Item = String> {
-    problem.series.iter().filter(|series| series.role == Role::LowFidelity).map(|series| {
+    let is_map = |series| {
+        problem.wants_lattices()
+            && problem.scope.sought.iter().flat_map(|own| problem.maps_of(own)).any(|map| std::ptr::eq(map, series))
+    };
+    problem.series.iter().filter(move |&series| series.role == Role::LowFidelity && !is_map(series)).map(|series| {
         format!(
             "`{}` in {} is only compared with the fit: the equations are complete, so a table with no stated relation to the truth says nothing of the unknowns. If it is right but for a gain and an offset, add relation = \"linear\".",
             series.quantity, series.file

@@ -36,7 +36,7 @@ pub struct Evidence {
 pub fn conclude_from(
     readings: &Readings,
     evidence: Evidence,
-    smoothness: &mut Smoothness,
+    smoothness: Option<&mut Smoothness>,
     progress: Progress,
 ) -> Result<Solution, Error> {
     let Evidence { x, linearised, values, sigmas, levels, shifts, accuracy, starts, visited } = evidence;
@@ -48,7 +48,7 @@ pub fn conclude_from(
     let numerical_sum = (accuracy * objective.signal()).powi(2);
     let (coarse, fine) = (minimum.clone(), Weighted { minimum, levels });
     let refined = Refined { objective, coarse, fine, values, shifts, excess: 0.0, numerical_sum };
-    let priors = smoothness.assess(&refined, visited);
+    let priors = smoothness.and_then(|smoothness| smoothness.assess(&refined, visited));
     let bars = errors::error_bars(&refined, &unknowns, priors.as_ref());
     let quoted = bars.quoted.clone();
     // A profile would need the model away from the fit.

@@ -32,11 +32,16 @@ impl Problem {
 impl Misfit<'_> {
     /// The name and the guess of each argument: the unknown numbers, and the coefficients of functions.
     pub fn arguments(&self) -> Vec<(&str, f64)> {
-        self.readings.problem.scope.parameters.iter().map(|own| (&own.name[..], own.guess)).collect()
+        let scope = &self.readings.problem.scope;
+        let on_lattices = scope
+            .sought
+            .iter()
+            .flat_map(|own| own.terms().iter().flat_map(|term| term.coefficients().map(|_| (own.name(), 0.0))));
+        scope.parameters.iter().map(|own| (&own.name[..], own.guess)).chain(on_lattices).collect()
     }
 
     fn objective(&self, x: &[f64]) -> Option<Objective<'_>> {
-        let fits = x.len() == self.readings.problem.scope.parameters.len();
+        let fits = x.len() == self.readings.problem.parameter_count();
         fits.then(|| Objective::new(&self.readings, &self.forward, 0.0).on(self.resolutions.clone()))
     }
 

@@ -5,6 +5,7 @@ mod contribution;
 mod errors;
 mod estimates;
 mod evidence;
+mod fields;
 mod functions;
 mod misfit;
 mod objective;
@@ -16,6 +17,7 @@ mod robust;
 mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
+pub(crate) use fields::Kept;
 pub(crate) use functions::{Smoothness, first_functions};
 pub use misfit::Misfit;
 pub(crate) use residuals::table_fit;
@@ -68,6 +70,17 @@ impl Problem {
             let message = "uncertainty = \"mcmc\" takes unknown numbers only, and not the pinn route";
             return Err(Error::input(message, "remove it to get error bars from the Gaussian approximation"));
         }
+        if let Some(large) = self.scope.sought.iter().find(|own| own.declared.is_large())
+            && (self.asks_for_network() || self.reason_for_network().is_some() || !self.wants_lattices())
+        {
+            let message =
+                "so many coefficients need the solver, and splines or nodal values for every unknown function";
+            return Err(large.declared.name.origin.error(
+                &self.source,
+                message,
+                "give it at most 900, or leave `size` out",
+            ));
+        }
         if self.asks_for_network() {
             return self.solve_by_network(None, progress);
         }
@@ -87,6 +100,7 @@ impl Problem {
             true => self
                 .calibrate(&readings, &forward, linear.is_some() && self.equations.start.is_some(), progress)
                 .or_else(on_linear)?,
+            false if self.wants_lattices() => self.solve_for_fields(progress)?,
             false => self.solve_for_functions(progress)?,
         };
         solution.summary.notes.extend(contribution::of_unrelated(self));
@@ -197,7 +211,7 @@ impl Problem {
     }
 
     fn try_guess(&self, objective: &mut Objective) -> Result<(), Error> {
-        if objective.evaluate(&self.guesses(), true).is_some() {
+        if objective.evaluate(&self.guesses(), !self.has_lattices()).is_some() {
             return Ok(());
         }
         let Some((evaluation, x)) = objective.latest() else {
@@ -208,7 +222,8 @@ impl Problem {
         let remedy = "look for a division by zero, a logarithm or root of a negative number, or a table read outside its rows; change the guess; or lead a state to another root with options.first_guess";
         for group in &objective.readings.groups {
             for (row, line) in group.rows.clone().zip(&group.series.lines) {
-                let slope = evaluation.jacobian[row * x.len()..][..x.len()].iter().position(|slope| !slope.is_finite());
+                let slope =
+                    evaluation.jacobian.iter().skip(row * x.len()).take(x.len()).position(|slope| !slope.is_finite());
                 let what = match slope {
                     _ if !evaluation.values[row].powi(2).is_finite() => {
                         format!("`{}` is {:e}", group.series.quantity, evaluation.values[row])

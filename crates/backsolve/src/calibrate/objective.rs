@@ -12,7 +12,7 @@ use pde::{Failure, Resolution};
 use std::sync::Arc;
 
 /// An adjoint run keeps this many numbers, 64 MB, before it falls back on checkpoints.
-const KEPT_NUMBERS: usize = 8 << 20;
+pub const KEPT_NUMBERS: usize = 8 << 20;
 
 /// The latest evaluation. Copies of the objective share it.
 #[derive(Clone)]

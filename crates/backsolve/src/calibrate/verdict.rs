@@ -335,22 +335,32 @@ fn judge_rivals(refined: &Refined, bars: &ErrorBars, rivals: &[Minimum], summary
     }
 }
 
-fn judge_discretisation(refined: &Refined, summary: &mut Summary) {
-    let counts = refined
-        .objective
-        .resolutions
-        .iter()
-        .map(pde::Resolution::counts)
-        .max_by_key(|counts| counts[0].max(1) * counts[2].max(1));
+/// The warning for unknowns that rest on their priors, if there are any.
+pub fn trade_off(loose: &[String]) -> Option<String> {
+    let what = if loose.len() > 1 { "can trade off against each other" } else { "is not fixed by the readings" };
+    (!loose.is_empty()).then(|| format!("{} {what}, so what is given rests on the guess and on smoothness. Observe one directly, or hold one fixed.", listed(loose)))
+}
+
+/// `excess` is how far a finer discretisation moved the fit, as a share of what is allowed.
+pub fn judge_resolutions(resolutions: &[pde::Resolution], excess: f64, summary: &mut Summary) {
+    let counts =
+        resolutions.iter().map(pde::Resolution::counts).max_by_key(|counts| counts[0].max(1) * counts[2].max(1));
     summary.discretisation = counts.map(|[elements, degree, steps]| Discretisation {
         elements,
         degree: if elements > 0 { degree } else { 0 },
         steps,
-        share_of_allowed: refined.excess,
+        share_of_allowed: excess,
     });
-    if refined.excess > 1.0 {
-        summary.warnings.push(format!("A finer discretisation still moves an estimate by {:.1} times what is aimed at (2% of its sd, or 1e-4 of its value). The error bars are widened for that, but at a shock they can still be too narrow.", refined.excess));
+    if excess > 1.0 {
+        summary.warnings.push(format!("A finer discretisation still moves an estimate by {excess:.1} times what is aimed at (2% of its sd, or 1e-4 of its value). The error bars are widened for that, but at a shock they can still be too narrow."));
     }
+    if !resolutions.iter().all(pde::Resolution::can_be_enriched) {
+        summary.notes.push("The mesh is too large to check against a finer one, so the error bars leave out its error. A run on half the cells shows how large that is.".into());
+    }
+}
+
+fn judge_discretisation(refined: &Refined, summary: &mut Summary) {
+    judge_resolutions(&refined.objective.resolutions, refined.excess, summary);
     if refined
         .objective
         .latest()

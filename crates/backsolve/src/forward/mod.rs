@@ -4,6 +4,8 @@
 mod reader;
 mod recording;
 
+pub use recording::Recording;
+
 use crate::error::Error;
 use crate::model::{Prepared, Wanted};
 use crate::problem::{Points, Problem};
@@ -34,6 +36,7 @@ pub struct Forward {
     experiments: Vec<Experiment>,
     readers: Vec<Reader>,
     fixed_mesh: [Option<usize>; 2],
+    least_nodes: [usize; 3],
     /// The smallest reading that is compared by its logarithm, over the largest.
     depth: f64,
 }
@@ -80,7 +83,9 @@ impl Forward {
             experiments: experiments.collect(),
             readers,
             depth,
-            fixed_mesh: [problem.spec.options.cells, problem.spec.options.order],
+            fixed_mesh: [problem.spec.options.cells, problem.spec.options.order]
+                .map(|own| own.filter(|_| !problem.source.is_draft)),
+            least_nodes: problem.least_nodes(),
         })
     }
 
@@ -114,8 +119,24 @@ impl Forward {
     /// A fresh resolution for each experiment.
     pub fn resolutions(&self, tolerance: f64) -> Vec<Resolution> {
         let [cells, order] = self.fixed_mesh;
-        let fresh = self.model.iter().map(|model| Resolution::new(model, tolerance, cells, order).down_to(self.depth));
+        let fresh = self.model.iter().map(|model| {
+            Resolution::new(model, tolerance, cells, order).down_to(self.depth).with_nodes(self.least_nodes)
+        });
         fresh.cycle().take(self.experiments.len()).collect()
+    }
+
+    /// Refuses a mesh that could not be held, before anything is solved.
+    pub fn check_size(&self, problem: &Problem) -> Result<(), Error> {
+        let (Some(model), Some(own)) = (&self.model, self.experiments.first()) else { return Ok(()) };
+        let run = Run {
+            parameters: &problem.guesses(),
+            inputs: &own.inputs,
+            probes: &own.probes,
+            derivatives: Derivatives::None,
+        };
+        model
+            .prepare(&self.resolutions(1e-3)[0], &run)
+            .map_err(|failure| problem.explain_failure(&failure, "at the guess"))
     }
 
     /// Evaluates on the resolutions as they stand, or after adapting them.

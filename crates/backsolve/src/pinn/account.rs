@@ -99,7 +99,7 @@ pub(super) fn conclude(
         starts: outcome.attempts,
         visited,
     };
-    let mut solution = conclude_from(&readings, evidence, smoothness, progress)?;
+    let mut solution = conclude_from(&readings, evidence, Some(smoothness), progress)?;
     solution.fitted.network = Some(trained.clone());
     let relation = |&k: &usize| {
         let own = series[k].0;

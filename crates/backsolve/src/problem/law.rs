@@ -9,7 +9,6 @@
 use super::Problem;
 use formula::{Axis, Binary, Graph, Id, Node, Symbol, Uses};
 use pde::{Place, State};
-use std::f64::consts::PI;
 
 const X: Axis = Axis::Space(0);
 
@@ -71,11 +70,11 @@ impl Law {
 impl Problem {
     /// The equations that are conservation laws.
     pub(crate) fn laws(&self, graph: &mut Graph) -> Vec<Law> {
-        let ([coordinate], Some(_)) = (&self.scope.spaces()[..], self.equations.space) else { return Vec::new() };
+        let ([coordinate], Some(_)) = (&self.scope.spaces()[..], self.equations.line()) else { return Vec::new() };
         let symmetry = self.spec.domain.iter().map(|own| own.symmetry).max().unwrap_or(0);
         let power = graph.constant(symmetry.into());
         let radial = graph.power(coordinate.id, power);
-        let area = graph.scale([1.0, 2.0 * PI, 4.0 * PI][symmetry as usize], radial);
+        let area = graph.scale(super::lower::SOLID_ANGLES[symmetry as usize], radial);
         let law = |variable: &super::scope::Variable| {
             let Symbol::Field(field) = variable.symbol else { return None };
             let jumps = self.equations.jumps.iter().any(|jump| jump.state == State::Field(field));
@@ -121,7 +120,7 @@ impl Problem {
 
     /// Makes formulas read the flux at an end from the weak form, where diffusion depends on the state and so has fronts.
     pub(super) fn read_fluxes_weakly(&self, graph: &mut Graph, formulas: &mut [Id]) {
-        let Some(space) = self.equations.space.filter(|space| !space.periodic) else { return };
+        let Some(space) = self.equations.line().filter(|space| !space.periodic) else { return };
         if !graph.within(formulas).into_iter().any(|id| matches!(graph.node(id), Node::At(..))) {
             return;
         }

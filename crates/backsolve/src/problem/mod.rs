@@ -6,6 +6,7 @@ mod density;
 mod describe;
 mod entry;
 mod fronts;
+mod lattice;
 mod law;
 mod link;
 mod lookup;
@@ -24,6 +25,7 @@ mod vectors;
 pub(crate) use columns::{Labels, Sheet};
 pub use data::Role;
 pub(crate) use data::{Series, Sigma};
+pub(crate) use lattice::{Kind, Known, Term};
 pub(crate) use law::Law;
 pub(crate) use link::{Curve, Link, linked};
 pub(crate) use model::Model;
@@ -35,7 +37,7 @@ pub(crate) use spec::{DISTANCES, Form, Prior, Spec, Uncertainty, Unknown as Decl
 pub(crate) use training::Method;
 
 use crate::error::{Error, Errors};
-use formula::syntax::{Expr, Kind, Statement};
+use formula::syntax::{self, Expr, Statement};
 use formula::{Axis, Id, Node, Symbol, Uses};
 use lower::{Context, Lowering};
 use scope::Meaning;
@@ -175,7 +177,9 @@ impl Problem {
     }
 
     pub(crate) fn guesses(&self) -> Vec<f64> {
-        self.scope.parameters.iter().map(|parameter| parameter.guess).collect()
+        let mut guesses: Vec<f64> = self.scope.parameters.iter().map(|parameter| parameter.guess).collect();
+        guesses.resize(self.parameter_count(), 0.0);
+        guesses
     }
 
     /// What the reader of the tables skipped or assumed, and the columns that nothing uses.
@@ -208,7 +212,7 @@ fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
         .chain(spec.unknowns.iter().map(|unknown| &unknown.name));
     let mut quantities = Vec::new();
     for name in names.map(|name| &name.name) {
-        let expr = Expr { kind: Kind::Name(name.clone()), span: 0..0 };
+        let expr = Expr { kind: syntax::Kind::Name(name.clone()), span: 0..0 };
         let lowered = match lowering.scope.meanings.get(name) {
             Some(&Meaning::Defined(index)) => match &spec.definitions[index].1 {
                 Definition::Formula { parameters, body } if !parameters.is_empty() => {

@@ -3,6 +3,7 @@
 //! A function is link(Σ coefficient·basis + Σ height·step), and the link keeps it within its range.
 
 use super::Problem;
+use super::lattice::{Kind, Lattice, Registered, Term};
 use super::link::{Link, linked};
 use super::scope::{Parameter, Scope};
 use super::spec::{Form, Name, Prior, Unknown};
@@ -16,6 +17,8 @@ use std::sync::Arc;
 const LARGEST_COEFFICIENT: f64 = 200.0;
 /// The prior sd of the height of a step, in the coefficients' units.
 const HEIGHT_SD: f64 = 2.0;
+/// That of the level of a function on a lattice: a factor of 150 for a logarithm.
+const LEVEL_SD: f64 = 5.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Representation {
@@ -26,6 +29,9 @@ pub struct Representation {
     pub is_proportional: bool,
     /// The first guess at the position of each step.
     pub edges: Vec<f64>,
+    /// With a lattice, the shape's one coefficient is the level.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lattice: Option<Lattice>,
 }
 
 /// An unknown function of the problem.
@@ -36,22 +42,33 @@ pub struct Sought {
     pub function: usize,
     /// Its coefficients. The position and the height of each step follow them.
     pub coefficients: Range<usize>,
+    /// For each term of its lattice.
+    pub registered: Vec<Registered>,
 }
 
 #[derive(Debug)]
-struct Combination {
+pub(super) struct Combination {
     shape: Shape,
+    /// Its coefficients among the parameters, unless they are known.
     coefficients: Range<usize>,
+    known: Option<Arc<Vec<f64>>>,
     breaks: Vec<Vec<Break>>,
+}
+
+impl Combination {
+    pub fn new(shape: &Shape, coefficients: Range<usize>, known: Option<Arc<Vec<f64>>>) -> Combination {
+        Combination { shape: shape.clone(), coefficients, known, breaks: vec![Vec::new(); shape.intervals.len()] }
+    }
 }
 
 impl Function for Combination {
     fn evaluate(&self, orders: &[u8], arguments: &[&[f64]], parameters: &[f64], values: &mut [f64]) {
-        self.shape.evaluate(orders, arguments, &parameters[self.coefficients.clone()], values);
+        let coefficients = self.known.as_deref().map_or(&parameters[self.coefficients.clone()], Vec::as_slice);
+        self.shape.evaluate(orders, arguments, coefficients, values);
     }
 
     fn vanishes(&self, orders: &[u8]) -> bool {
-        self.coefficients.len() == 1 && orders.iter().any(|&order| order > 0)
+        self.shape.size() == 1 && orders.iter().any(|&order| order > 0)
     }
 
     fn breaks(&self, argument: usize) -> &[Break] {
@@ -85,6 +102,7 @@ impl Representation {
             link: None,
             is_proportional: false,
             edges: Vec::new(),
+            lattice: None,
         }
     }
 
@@ -112,7 +130,7 @@ impl Representation {
             declared.size.get(axis).or(declared.size.last()).copied().filter(|_| declared.form != Form::Network)
         };
         let span = Span::Tensor((0..count).map(|axis| Basis::new(family, stated(axis).unwrap_or(usual))).collect());
-        Representation { shape: Shape { intervals, span }, link: Some(link), is_proportional: false, edges: Vec::new() }
+        Representation { shape: Shape { intervals, span }, link: Some(link), ..Representation::constant(1) }
     }
 }
 
@@ -153,7 +171,11 @@ impl Scope {
         };
         for _ in coefficients.clone() {
             self.parameter(if representation.link.is_some() {
-                part(0.0, [-bound, bound], None)
+                part(
+                    0.0,
+                    [-bound, bound],
+                    representation.lattice.as_ref().map(|_| Prior::Normal { mean: 0.0, sd: LEVEL_SD }),
+                )
             } else {
                 let guess = if representation.is_proportional && declared.guess == 0.0 {
                     1.0_f64.min(declared.range[1])
@@ -183,16 +205,20 @@ impl Scope {
         };
         let combination = Combination {
             breaks: declared.of.iter().enumerate().map(breaks).collect(),
-            shape: shape.clone(),
-            coefficients: coefficients.clone(),
+            ..Combination::new(shape, coefficients.clone(), None)
         };
         let function = self.graph.register(Arc::new(combination));
-        self.sought.push(Sought { declared: declared.clone(), representation, function, coefficients });
+        let registered = representation.lattice.as_ref().map_or(Vec::new(), |lattice| self.register_terms(lattice));
+        self.sought.push(Sought { declared: declared.clone(), representation, function, coefficients, registered });
         index
     }
 
     /// An unknown function at these arguments.
     pub fn call_function(&mut self, index: usize, arguments: Vec<Id>) -> Id {
+        if self.sought[index].representation.lattice.is_some() {
+            let sum = self.lattice_sum(index, &arguments);
+            return linked(self.sought[index].link(), &mut self.graph, sum);
+        }
         let (Sought { representation, function, coefficients, .. }, graph) = (&self.sought[index], &mut self.graph);
         let along = arguments[0];
         let mut sum = graph.call(Call { function: *function, orders: vec![0; arguments.len()], arguments });
@@ -212,7 +238,8 @@ impl Scope {
 
 impl Problem {
     /// The same problem with its functions represented otherwise.
-    pub(crate) fn represented(&self, representations: Vec<Representation>) -> Result<Problem, crate::Error> {
+    pub(crate) fn represented(&self, mut representations: Vec<Representation>) -> Result<Problem, crate::Error> {
+        self.place_terms(&mut representations);
         Problem::new(self.source.clone().with_representations(representations))
     }
 
@@ -223,7 +250,8 @@ impl Problem {
             .ranges
             .iter()
             .find(|(axis, [low, high])| Symbol::Coordinate(*axis) == own.symbol && (high - low).is_finite())?;
-        let strays = |&id: &Id| matches!(graph.node(id), Node::Call(call) if call.function == sought.function && call.arguments[argument] != own.id && graph.value(call.arguments[argument]).is_none());
+        let function = sought.registered.first().map_or(sought.function, |own| own.0);
+        let strays = |&id: &Id| matches!(graph.node(id), Node::Call(call) if call.function == function && call.arguments[argument] != own.id && graph.value(call.arguments[argument]).is_none());
         (!graph.within(&self.equations.formulas()).iter().any(strays)).then_some(*range)
     }
 
@@ -240,11 +268,13 @@ impl Problem {
         };
         let first = |sought: &Sought| {
             let (declared, guess) = (&sought.declared, sought.declared.guess);
-            Representation::first(
-                declared,
-                (0..declared.of.len()).map(|argument| interval(sought, argument)).collect(),
-                Link::new(declared.range, false, guess, if guess == 0.0 { 1.0 } else { guess.abs() }),
-            )
+            let intervals: Vec<[f64; 2]> = (0..declared.of.len()).map(|argument| interval(sought, argument)).collect();
+            let link = Link::new(declared.range, false, guess, if guess == 0.0 { 1.0 } else { guess.abs() });
+            if !declared.is_large() {
+                return Representation::first(declared, intervals, link);
+            }
+            let term = Term::new(Kind::Own, intervals.clone(), vec![1; intervals.len()], Some(declared));
+            Representation::on_lattice(intervals, link, vec![term])
         };
         self.scope.sought.iter().map(first).collect()
     }

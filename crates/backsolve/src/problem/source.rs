@@ -25,6 +25,12 @@ pub struct Source {
     pub(crate) mesh: Option<(String, Arc<mesh::Mesh>)>,
     /// How each unknown function is represented, once a fit has chosen.
     pub(crate) representations: Vec<Representation>,
+    /// In a result with functions on lattices, what gives the sd of its predictions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) fields: Option<Arc<crate::calibrate::Kept>>,
+    /// Whether the mesh that the options fix is put off.
+    #[serde(skip)]
+    pub(crate) is_draft: bool,
     /// The readings that a robust fit has set aside, in order: the number of the series, and the row there.
     pub(crate) set_aside: Vec<(usize, usize)>,
     /// Whether this is a robust fit's first pass.
@@ -54,6 +60,8 @@ impl Source {
             tables: BTreeMap::new(),
             mesh: None,
             representations: Vec::new(),
+            fields: None,
+            is_draft: false,
             set_aside: Vec::new(),
             tolerant: false,
             earlier: None,
@@ -127,7 +135,7 @@ impl Source {
     }
 
     pub(crate) fn with_representations(self, representations: Vec<Representation>) -> Source {
-        Source { representations, ..self }
+        Source { representations, fields: None, ..self }
     }
 
     /// Reads a table once, however often it is named.

@@ -3,6 +3,7 @@
 use super::Source;
 use super::density::Density;
 use super::entry::{Entry, Formula, Origin, Text};
+use super::lattice::MOST_ON_LATTICE;
 use super::lookup::{Interpolation, Outside};
 use super::meshed::Meshed;
 use super::training::Training;
@@ -361,17 +362,23 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     unknown.form = entry.optional("form", |form| form.choice(&Form::NAMED))?.unwrap_or(Form::Spline);
     unknown.edges = entry.optional("edges", |edges| edges.whole(0, 20))?;
     if let Some(size) = entry.get("size") {
-        unknown.size =
-            size.items().iter().map(|count| count.whole(1, approx::shape::MOST_SIZE)).collect::<Result<_, _>>()?;
+        unknown.size = size.items().iter().map(|count| count.whole(1, MOST_ON_LATTICE)).collect::<Result<_, _>>()?;
         let along = |axis: usize| unknown.size.get(axis).or(unknown.size.last()).map_or(1.0, |&count| count as f64);
         let fits = match unknown.form {
             Form::Network => unknown.size.len() <= 6 && unknown.size.iter().all(|&width| width <= 128),
-            _ => unknown.size.len() <= unknown.of.len() && (0..unknown.of.len()).map(along).product::<f64>() <= 900.0,
+            _ if unknown.size.len() > unknown.of.len() => false,
+            _ if unknown.is_large() => {
+                unknown.suits_lattice()
+                    && !unknown.random
+                    && (0..unknown.of.len()).map(along).product::<f64>() <= MOST_ON_LATTICE as f64
+                    && unknown.size.iter().all(|&count| count <= 20_000)
+            }
+            _ => unknown.suits_lattice() || unknown.size.iter().all(|&count| count <= approx::shape::MOST_SIZE),
         };
         if !fits {
             return Err(size.error(
                 "this size is too large",
-                "give a count for each argument, at most 900 in all; or for a network up to 6 widths of at most 128",
+                "give a count for each argument: up to 4,200,000 in all for a spline or nodal values, and 900 for other forms; or for a network up to 6 widths of at most 128",
             ));
         }
     }

@@ -14,6 +14,7 @@ mod start;
 
 pub(crate) use borrowed::{Smoothness, first_functions};
 pub(super) use outcome::Priors;
+pub(super) use start::Start;
 
 use crate::Progress;
 use crate::error::Error;
@@ -21,7 +22,6 @@ use crate::problem::{Curve, Form, Problem, widened};
 use crate::solution::Solution;
 use approx::shape::{Basis, Span};
 use stage::Stage;
-use start::Start;
 
 /// A richer representation must raise the logarithm of the evidence by this much.
 const WORTHWHILE: f64 = 3.0;

@@ -6,7 +6,7 @@ use crate::calibrate::objective::Objective;
 use crate::calibrate::readings::Readings;
 use crate::calibrate::refine::{Refined, refine};
 use crate::calibrate::{SEARCH_TOLERANCES, errors, estimates, verdict};
-use crate::error::{Error, listed};
+use crate::error::Error;
 use crate::problem::{Sought, Uncertainty};
 use crate::solution::Solution;
 use crate::solution::summary::{Edge, Estimate, FunctionFit, Summary};
@@ -136,11 +136,7 @@ impl Priors<'_> {
                 self.describe(index, sought, refined, quoted, fit);
             }
         }
-        if !loose.is_empty() {
-            let what =
-                if loose.len() > 1 { "can trade off against each other" } else { "is not fixed by the readings" };
-            summary.warnings.push(format!("{} {what}, so what is given rests on the guess and on smoothness. Observe one directly, or hold one fixed.", listed(&loose)));
-        }
+        summary.warnings.extend(verdict::trade_off(&loose));
     }
 
     /// The range of each of a function's arguments in the final solve, or else as the stage noted it.

@@ -205,16 +205,7 @@ impl Stage {
             let selection =
                 block.select(&rest, &self.x, (readings - numbers as f64 - 1.0).max(1.0), noise, &old.kernel);
             let new = &selection.choices[0].0;
-            // Kernels that the data cannot tell apart would take turns for ever.
-            let rival = selection.choices[1..]
-                .iter()
-                .find(|choice| choice.0.kernel == old.kernel)
-                .map_or(0.0, |choice| choice.1 / selection.choices[1].1);
-            change = change.max(if new.kernel == old.kernel {
-                (new.amplitude / old.amplitude).ln().abs()
-            } else {
-                1.0 - rival
-            });
+            change = change.max(selection.change_from(&old));
             rows[index].1 = block.rows(new, 1.0);
             self.selections[index] = selection;
         }

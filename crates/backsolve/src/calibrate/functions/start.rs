@@ -93,17 +93,30 @@ impl Start {
         Ok(Start { problem, x, sum, sigmas, functions })
     }
 
-    /// The first stage. A function with one bound takes the soft link if asked, and else the exponential.
-    pub fn stage(&self, soft: bool) -> Result<Stage, Error> {
-        let simple = &self.problem.scope.sought;
-        let first = |(sought, (intervals, size)): (&Sought, &(Vec<[f64; 2]>, f64))| {
+    /// Each function's intervals, and its link at the level found. One with one bound takes the soft link if asked,
+    /// and else the exponential.
+    pub fn levels(&self, soft: bool) -> impl Iterator<Item = (Vec<[f64; 2]>, Link)> {
+        self.problem.scope.sought.iter().zip(&self.functions).map(move |(sought, (intervals, size))| {
             let [low, high] = intervals[0];
             let factor = if sought.representation.is_proportional { 0.5 * low.abs().max(high.abs()) } else { 1.0 };
-            let link =
-                Link::new(sought.declared.range, soft, self.x[sought.coefficients.start] * factor, size * factor);
-            Representation::first(&sought.declared, intervals.clone(), link)
-        };
-        let problem = self.problem.represented(simple.iter().zip(&self.functions).map(first).collect())?;
+            (
+                intervals.clone(),
+                Link::new(sought.declared.range, soft, self.x[sought.coefficients.start] * factor, size * factor),
+            )
+        })
+    }
+
+    /// The parameters of the same problem with its functions at their levels.
+    pub fn numbers_for(&self, problem: &Problem) -> Vec<f64> {
+        Stage::new(problem.clone(), &self.problem, &self.x, Vec::new()).x
+    }
+
+    /// The first stage.
+    pub fn stage(&self, soft: bool) -> Result<Stage, Error> {
+        let simple = &self.problem.scope.sought;
+        let first =
+            |(sought, (intervals, link)): (&Sought, _)| Representation::first(&sought.declared, intervals, link);
+        let problem = self.problem.represented(simple.iter().zip(self.levels(soft)).map(first).collect())?;
         let mut stage = Stage::new(problem, &self.problem, &self.x, self.sigmas.clone());
         for (line, sought) in
             simple.iter().zip(&stage.problem.scope.sought).filter(|pair| pair.0.representation.is_proportional)

@@ -118,7 +118,8 @@ impl Solution {
         // What needs no solve is evaluated apart, since its sd costs little.
         let (solved, direct) =
             planned.partition(|(layer, _)| problem.scope.graph.uses(layer.quantity.formula).any(Uses::STATE));
-        let is_cheap = self.fitted.values.len() <= MOST_SENSITIVITIES && problem.network.is_none();
+        let is_cheap =
+            self.fitted.values.len() <= MOST_SENSITIVITIES && problem.network.is_none() && !problem.has_lattices();
         let layers = self.fill(solved, is_cheap).and_then(|solved| Ok((solved, self.fill(direct, true)?)));
         Some(layers.map(|(solved, direct)| {
             spatial.layers = solved.into_iter().chain(direct).collect();

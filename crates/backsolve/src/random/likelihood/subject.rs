@@ -54,6 +54,7 @@ pub struct Subject<'a> {
     member: usize,
     /// The standard normal offsets of its points, one after another.
     offsets: Vec<f64>,
+    tilt: f64,
     mode: Vec<f64>,
     /// The model at the mode, and the sum of its squared misfits.
     pub own_fit: Vec<f64>,
@@ -90,15 +91,30 @@ pub fn groups(cohort: &Cohort, folds: usize, random: &mut impl Rng) -> Vec<(usiz
     groups.into_iter().map(|((fold, _), alike)| (fold, alike)).collect()
 }
 
+/// The extra weight on the outer points with which they give a normal law its exact variance. Without it they miss the
+/// far tails, and that small loss, summed over the realisations, would drive a weakly shown spread to zero.
+fn tilt(offsets: &[f64], dimension: usize) -> f64 {
+    let squares: Vec<f64> = offsets.chunks_exact(dimension).map(|own| dot(own, own)).collect();
+    (0..3).fold(0.0, |tilt, _| {
+        let weight = |square: f64| (0.5 * (1.0 + tilt - WIDENING * WIDENING) * square).exp();
+        let [mass, first, second] =
+            [0, 1, 2].map(|k| squares.iter().map(|&own| weight(own) * own.powi(k)).sum::<f64>());
+        let (mean, variance) = (first / mass, second / mass - (first / mass).powi(2));
+        tilt + 2.0 * (dimension as f64 / (WIDENING * WIDENING) - mean) / variance
+    })
+}
+
 impl<'a> Subject<'a> {
     pub fn new(response: &'a Response<'a>, alike: Vec<usize>, noise: &[Vec<f64>]) -> Self {
-        let offsets = (0..noise[0].len()).flat_map(|point| noise.iter().map(move |column| column[point])).collect();
+        let offsets: Vec<f64> =
+            (0..noise[0].len()).flat_map(|point| noise.iter().map(move |column| column[point])).collect();
         let [own_fit, base, points, volumes, values, slopes, held] = Default::default();
         let (mode, drifts) = (vec![0.0; noise.len()], Vec::new());
         Subject {
             response,
             member: alike[0],
             alike,
+            tilt: tilt(&offsets, noise.len()),
             offsets,
             mode,
             own_fit,
@@ -207,7 +223,7 @@ impl<'a> Subject<'a> {
         for offset in self.offsets.chunks_exact(dimension) {
             let away = |k: usize| WIDENING * axes.iter().zip(offset).map(|(axis, by)| axis[k] * by).sum::<f64>();
             self.points.extend((0..dimension).map(|k| self.mode[k] + away(k)));
-            self.volumes.push(volume + 0.5 * dot(offset, offset));
+            self.volumes.push(volume + 0.5 * (1.0 + self.tilt) * dot(offset, offset));
         }
         self.solve_points(roles, weights, &tangent, exact);
         self.own_fit = tangent.values;

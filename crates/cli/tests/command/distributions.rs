@@ -100,6 +100,16 @@ fn a_ragged_study_shows_two_modes() {
     assert!(share(-0.65, -0.35) < 0.02);
 }
 
+#[test]
+fn a_spread_that_the_noise_hides_is_bounded_and_does_not_collapse() {
+    let mut normal = normals(13);
+    let folder = scalar("log(X)", "file = \"y.csv\"\nsigma = 0.1", (0..100).map(|_| 0.1 * normal()));
+    let result = folder.solve(&[]);
+    assert!((0.01..0.08).contains(&mean_and_sd(&log_draws(&folder, "X"))[1]), "{result:#}");
+    // The mean of 100 readings errs by 0.01, and the median of a law that may bend by somewhat more.
+    assert!((0.008..0.025).contains(&figure(&result, "X", "sd")), "{result:#}");
+}
+
 /// Conduction through rods whose ln K has the correlation exp(−d²/2ℓ²), with ℓ = 0.25, and is `raised` in every third.
 fn rods(count: usize, sd: f64, raised: f64) -> Folder {
     let (mut normal, mut table) = (normals(9), String::from("sample,x,u\n"));

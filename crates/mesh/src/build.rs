@@ -112,6 +112,7 @@ impl Mesh {
             regions: regions.into_iter().map(|region| region.0).collect(),
             zone,
             zones,
+            bulges: Default::default(),
             tree: Default::default(),
             facet_tree: Default::default(),
         };

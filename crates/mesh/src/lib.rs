@@ -51,6 +51,7 @@ pub struct Mesh {
     zone: Vec<u32>,
     /// The distinct sets of regions that cells belong to.
     zones: Vec<Vec<usize>>,
+    bulges: OnceLock<FxHashMap<u32, Point>>,
     tree: OnceLock<tree::Tree>,
     facet_tree: OnceLock<tree::Tree>,
 }
@@ -112,8 +113,8 @@ impl Mesh {
     pub fn map_side(&self, cell: usize, side: usize, reference: Point) -> (Point, Point, f64) {
         let (position, jacobian) = self.map(cell, reference);
         let outward = self.shapes[cell].outward(side);
-        let cofactors = [0, 1, 2].map(|k| cross(jacobian[(k + 1) % 3], jacobian[(k + 2) % 3]));
-        let normal = cofactors.map(|row| dot(row, outward));
+        let [x, y, z] = jacobian;
+        let normal = [dot(cross(y, z), outward), dot(cross(z, x), outward), dot(cross(x, y), outward)];
         let measure = length(normal);
         (position, normal.map(|part| part / measure), measure)
     }

@@ -51,26 +51,37 @@ impl Mesh {
 
     /// A box that holds a cell.
     fn cell_bounds(&self, cell: usize) -> [[f64; 2]; 3] {
-        match self.curves.get(&(cell as u32)) {
-            // A parabola overshoots the range of its three nodes by an eighth at most, and this for each axis.
-            Some(nodes) => vector::bounds(nodes.iter().copied())
-                .map(|[low, high]| [low - 0.4 * (high - low), high + 0.4 * (high - low)]),
-            None => vector::bounds(self.corners(cell).iter().map(|&vertex| self.vertices[vertex as usize])),
+        let mut bounds = vector::bounds(self.corners(cell).iter().map(|&vertex| self.vertices[vertex as usize]));
+        let bulges = self.bulges.get_or_init(|| self.curves.keys().map(|&cell| (cell, self.bulge(cell))).collect());
+        for (range, bulge) in bounds.iter_mut().zip(bulges.get(&(cell as u32)).into_iter().flatten()) {
+            *range = [range[0] - bulge, range[1] + bulge];
         }
+        bounds
     }
 
-    /// Newton's method on a cell's map.
+    /// How far along each axis a curved cell may stray from the straight one: at most twice as far as its nodes do.
+    fn bulge(&self, cell: u32) -> Point {
+        let (shape, corners) = (self.shapes[cell as usize], self.corners(cell as usize));
+        let straight = |node: u8| shape.linear(|corner| self.vertices[corners[corner] as usize], shape.mean(node)).0;
+        let strays = shape.lattice().iter().zip(&self.curves[&cell]).map(|(&node, &at)| difference(at, straight(node)));
+        vector::bounds(strays).map(|[low, high]| 2.0 * high.max(-low))
+    }
+
+    /// Newton's method on a cell's map. It gives up on a position that is clearly outside.
     fn invert(&self, cell: usize, position: Point) -> Option<Point> {
         let shape = self.shapes[cell];
         let is_affine = shape.is_simplex() && !self.is_curved(cell);
         let mut reference = if is_affine { [0.0; 3] } else { shape.centre() };
-        for _ in 0..20 {
+        for round in 0..20 {
             let (at, jacobian) = self.map(cell, reference);
             let step = solve(jacobian, difference(position, at));
             reference = along(reference, 1.0, step);
             // The error after a step is about its square.
             if is_affine || length(step) < 1e-7 {
                 return Some(reference);
+            }
+            if round > 0 && shape.excess(reference) > 0.02 + 3.0 * length(step) {
+                return None;
             }
             reference = reference.map(|part| part.clamp(-0.25, 1.25));
         }

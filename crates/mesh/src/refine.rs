@@ -56,6 +56,7 @@ impl Mesh {
             regions: self.regions.clone(),
             zone: self.zone.iter().flat_map(|&zone| std::iter::repeat_n(zone, brood)).collect(),
             zones: self.zones.clone(),
+            bulges: Default::default(),
             tree: Default::default(),
             facet_tree: Default::default(),
         };

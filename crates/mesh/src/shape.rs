@@ -51,8 +51,10 @@ impl Shape {
     }
 
     /// The reference coordinates of a corner.
+    #[inline]
     pub fn corner(self, corner: usize) -> Point {
-        [0, 1, 2].map(|axis| f64::from(if self.is_simplex() { corner == axis + 1 } else { corner >> axis & 1 == 1 }))
+        let bits = if self.is_simplex() { 1 << corner >> 1 } else { corner };
+        [(bits & 1) as f64, (bits >> 1 & 1) as f64, (bits >> 2 & 1) as f64]
     }
 
     /// The corners of a side, in rising order, which is the reference order of the side's own shape.
@@ -125,6 +127,7 @@ impl Shape {
     }
 
     /// The value and gradient of the first-order function that is 1 at one corner and 0 at the others.
+    #[inline]
     pub(crate) fn hat(self, corner: usize, at: Point) -> (f64, Point) {
         match (self.is_simplex(), corner) {
             (true, 0) => (1.0 - at[..self.dimension()].iter().sum::<f64>(), self.outward(0).map(|part| -part)),
@@ -193,10 +196,13 @@ impl Sum {
         Sum { origin, offset: [0.0; 3], jacobian: [[0.0; 3], [0.0; 3], [0.0, 0.0, f64::from(shape.dimension() == 2)]] }
     }
 
+    #[inline]
     fn add(&mut self, node: Point, value: f64, slope: Point) {
         let offset = difference(node, self.origin);
         self.offset = along(self.offset, value, offset);
-        self.jacobian = [0, 1, 2].map(|k| along(self.jacobian[k], offset[k], slope));
+        for k in 0..3 {
+            self.jacobian[k] = along(self.jacobian[k], offset[k], slope);
+        }
     }
 
     fn total(self) -> (Point, [Point; 3]) {

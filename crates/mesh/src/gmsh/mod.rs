@@ -77,7 +77,7 @@ impl Reader<'_> {
             }
             self.cursor.end_section(false)?;
         }
-        Ok(self.content)
+        if has_format { Ok(self.content) } else { Err(MeshError::new("the file is empty", "save the mesh again")) }
     }
 
     fn format(&mut self) -> Result<(), MeshError> {

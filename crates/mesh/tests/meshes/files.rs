@@ -54,6 +54,7 @@ fn every_file_has_the_measures_of_its_drawing() {
         let mut ends: Vec<usize> = mesh.boundaries().iter().filter_map(|boundary| boundary.end).collect();
         ends.sort_unstable();
         assert_eq!(ends, [0, 2, 4, 5][..2 * mesh.dimension() - 2]);
+        assert!(mesh.refined().refined().vertices().iter().all(|&point| mesh.enclosing(point).is_some()));
         let has = |shape| (0..mesh.cells()).any(|cell| mesh.shape(cell) == shape);
         assert_eq!(name.contains("mixed"), has(Shape::Triangle) && has(Shape::Quadrilateral));
     }

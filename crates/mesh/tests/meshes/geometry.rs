@@ -60,7 +60,7 @@ fn refinement_keeps_the_domain_and_gives_a_valid_mesh() {
 fn points_are_found_in_their_cells_even_far_from_the_origin() {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
     for (shape, curved) in Shape::ALL.into_iter().flat_map(|shape| [(shape, false), (shape, true)]) {
-        let mesh = ring(shape, 5, curved).moved(curved, |[x, y, z]| [x + 5e5, y + 6e6, z]).unwrap();
+        let mesh = ring(shape, 3, curved).moved(curved, |[x, y, z]| [x + 5e5, y + 6e6, z]).unwrap();
         for _ in 0..200 {
             let cell = random.random_range(0..mesh.cells());
             let reference: Point = std::array::from_fn(|axis| {

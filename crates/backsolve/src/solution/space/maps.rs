@@ -12,10 +12,13 @@ const MOST_MAPS: usize = 24;
 const CUTS: [f64; 7] = [0.5, 0.35, 0.65, 0.2, 0.8, 0.06, 0.94];
 /// A positive quantity that spans more than this factor is coloured by its logarithm.
 const WIDE: f64 = 30.0;
+/// A mesh that is this many times wider than the array of sensors is shown near them only.
+const FAR: f64 = 10.0;
 
 /// A plane through the mesh, with the cell and reference coordinates under each pixel.
 struct Slice {
     axes: [usize; 2],
+    ranges: [[f64; 2]; 2],
     /// In a solid: the third axis, and the plane's position along it.
     cut: Option<(usize, f64)>,
     pixels: Vec<Option<(usize, Point)>>,
@@ -63,11 +66,19 @@ impl Spatial<'_> {
     }
 
     fn ranges(&self, axes: [usize; 2]) -> [[f64; 2]; 2] {
-        axes.map(|axis| self.mesh.bounds()[axis])
+        let (whole, sensors) = (axes.map(|axis| self.mesh.bounds()[axis]), self.sensors(axes));
+        let array = [0, 1].map(|k| limits(sensors.iter().map(|place| &place[k])));
+        let width = (array[0][1] - array[0][0]).max(array[1][1] - array[1][0]);
+        let is_far = width > 0.0 && whole.iter().all(|[low, high]| high - low > FAR * width);
+        match is_far && self.problem.equations.mesh.is_some() {
+            true => [0, 1].map(|k| [whole[k][0].max(array[k][0] - width), whole[k][1].min(array[k][1] + width)]),
+            false => whole,
+        }
     }
 
     fn slice(&self, axes: [usize; 2], cut: Option<(usize, f64)>) -> Slice {
-        Slice { axes, cut, pixels: self.find(axes, cut, &Map::places(self.ranges(axes))) }
+        let ranges = self.ranges(axes);
+        Slice { axes, ranges, cut, pixels: self.find(axes, cut, &Map::places(ranges)) }
     }
 
     /// The plane nearest the middle that shows about as much of the solid as any.
@@ -80,42 +91,49 @@ impl Spatial<'_> {
         self.slice(axes, cuts[areas.iter().position(|&area| 4 * area >= 3 * largest).unwrap_or(0)])
     }
 
-    fn maps<'s>(&'s self, layer: &'s Layer, with_sd: bool, slices: &'s [Slice]) -> impl Iterator<Item = Map> + 's {
-        let (needed, last) = (self.problem.needs(layer.quantity.formula), self.times.len().saturating_sub(1));
-        let frames = match (layer.changes, slices.len()) {
-            (false, _) => vec![0],
-            (_, 1) => {
-                vec![(last / 10).max(1), last / 4 + usize::from(last < 8), last / 2 + usize::from(last < 8), last]
-            }
-            _ => vec![last / 4, last],
-        };
-        let kinds = [("", &layer.values), ("sd of ", &layer.sds)].into_iter();
-        let kinds: Vec<_> = kinds
-            .take(1 + usize::from(with_sd && !layer.sds.is_empty()))
-            .map(|(prefix, all)| (prefix, all, limits(frames.iter().flat_map(|&frame| self.frame(layer, all, frame)))))
-            .collect();
-        let varies =
-            move |slice: &&Slice| slice.axes.iter().all(|&axis| needed.iter().any(|own| own.symbol == space(axis)));
-        let mut wanted = Vec::new();
-        for slice in slices.iter().filter(varies) {
-            wanted.extend(frames.iter().flat_map(|&frame| kinds.iter().map(move |&kind| (slice, frame, kind))));
+    /// The frames that are shown of what changes. Early ones are closer, since most things settle.
+    fn shown_frames(&self) -> Vec<usize> {
+        match (self.mesh.dimension(), self.times.len().saturating_sub(1)) {
+            (2, 4) => vec![1, 2, 3, 4],
+            (2, last) => vec![(last / 10).max(1), last / 4, last / 2, last],
+            (_, last) => vec![last / 4, last],
         }
-        wanted.into_iter().map(move |(slice, frame, (prefix, all, [low, high]))| {
-            let name = |axis: Axis| self.problem.scope.coordinate(axis).map_or("", |own| &own.name[..]);
-            let mut title = format!("{prefix}{}{}", layer.quantity.name, layer.setting);
-            let cut = slice.cut.map(|(axis, at)| (Axis::Space(axis as u8), at));
-            for (axis, at) in cut.into_iter().chain(layer.changes.then(|| (Axis::Time, self.times[frame]))) {
-                title += &format!(", {} = {}", name(axis), significant(if at.abs() < 1e-15 { 0.0 } else { at }, 7));
-            }
-            let values = self.frame(layer, all, frame);
-            let value = |&(cell, at): &(usize, Point)| {
-                if layer.by_cell { values[cell] } else { self.mesh.interpolate(values, cell, at) }
+    }
+
+    /// A layer's maps, each followed by that of the sd if it is an unknown field.
+    fn maps(&self, layer: &Layer, is_field: bool, slices: &[Slice]) -> Vec<Map> {
+        let needed = self.problem.needs(layer.quantity.formula);
+        let varies = |slice: &&Slice| slice.axes.iter().all(|&axis| needed.iter().any(|own| own.symbol == space(axis)));
+        let frames = if layer.changes { self.shown_frames() } else { vec![0] };
+        let views: Vec<(&Slice, usize)> =
+            slices.iter().filter(varies).flat_map(|slice| frames.iter().map(move |&frame| (slice, frame))).collect();
+        let name = |axis: Axis| self.problem.scope.coordinate(axis).map_or("", |own| &own.name[..]);
+        let draw = |prefix: &str, all: &[f64]| {
+            let images: Vec<Vec<f64>> =
+                views.iter().map(|&(slice, frame)| self.image(layer, self.frame(layer, all, frame), slice)).collect();
+            let [low, high] = limits(images.iter().flatten());
+            let map = |(&(slice, frame), image): (&(&Slice, usize), Vec<f64>)| {
+                let mut title = format!("{prefix}{}{}", layer.quantity.name, layer.setting);
+                let cut = slice.cut.map(|(axis, at)| (Axis::Space(axis as u8), at));
+                for (axis, at) in cut.into_iter().chain(layer.changes.then(|| (Axis::Time, self.times[frame]))) {
+                    title += &format!(", {} = {}", name(axis), significant(if at.abs() < 1e-15 { 0.0 } else { at }, 7));
+                }
+                Map::new(&title, slice.axes.map(|axis| name(Axis::Space(axis as u8))), slice.ranges, image)
+                    .colours([low, high], is_field && low > 0.0 && high > WIDE * low)
+                    .marks(if cut.is_some() { "sensors, projected" } else { "sensors" }, &self.sensors(slice.axes))
             };
-            let pixels = slice.pixels.iter().map(|pixel| pixel.as_ref().map_or(f64::NAN, value)).collect();
-            Map::new(&title, slice.axes.map(|axis| name(Axis::Space(axis as u8))), self.ranges(slice.axes), pixels)
-                .colours([low, high], with_sd && low > 0.0 && high > WIDE * low)
-                .marks(if slice.cut.is_some() { "sensors, projected" } else { "sensors" }, &self.sensors(slice.axes))
-        })
+            views.iter().zip(images).map(map).collect::<Vec<Map>>()
+        };
+        let mut sds =
+            if is_field && !layer.sds.is_empty() { draw("sd of ", &layer.sds) } else { Vec::new() }.into_iter();
+        draw("", &layer.values).into_iter().flat_map(|map| [Some(map), sds.next()]).flatten().collect()
+    }
+
+    fn image(&self, layer: &Layer, values: &[f64], slice: &Slice) -> Vec<f64> {
+        let value = |&(cell, at): &(usize, Point)| {
+            if layer.by_cell { values[cell] } else { self.mesh.interpolate(values, cell, at) }
+        };
+        slice.pixels.iter().map(|pixel| pixel.as_ref().map_or(f64::NAN, value)).collect()
     }
 
     fn sensors(&self, axes: [usize; 2]) -> Vec<[f64; 2]> {

@@ -1,7 +1,7 @@
-"""Writes the tables of the built-in examples, from closed forms or SciPy's solvers plus seeded noise.
+"""Writes the tables and meshes of the built-in examples, from closed forms or SciPy's solvers plus seeded noise.
 
 Nothing here calls backsolve, so an example that recovers its true values checks the solver too.
-Needs NumPy and SciPy: python tools/make_examples.py
+Needs NumPy, SciPy and Gmsh: python tools/make_examples.py
 """
 
 import zlib
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
+import gmsh
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
@@ -241,6 +242,75 @@ def soil_conductivity(rng: Generator) -> Tables:
     return {"tensiometers.csv": {"q": upward, "z": z, "h": noisy(np.ravel(heads), 0.2, 1, rng)}}
 
 
+def mesh_and_save(file: str, size: float) -> None:
+    """Meshes Gmsh's current surfaces with curved triangles."""
+    gmsh.option.setNumber("Mesh.MeshSizeMax", size)
+    gmsh.model.mesh.generate(2)
+    gmsh.model.mesh.setOrder(2)
+    gmsh.write(str(EXAMPLES / file))
+
+
+def lagged_pipe(rng: Generator) -> Tables:
+    bore, seam, jacket = 0.05, 0.07, 0.1
+    occ = gmsh.model.occ
+    circles = [occ.addCircle(0, 0, 0, radius) for radius in (bore, seam, jacket)]
+    rings = [occ.addPlaneSurface([occ.addCurveLoop([own]) for own in pair]) for pair in pairwise(circles[::-1])]
+    occ.synchronize()
+    for dimension, tag, name in [
+        (1, circles[0], "bore"),
+        (1, circles[2], "jacket"),
+        (2, rings[0], "foam"),
+        (2, rings[1], "wool"),
+    ]:
+        gmsh.model.addPhysicalGroup(dimension, [tag], name=name)
+    mesh_and_save("lagged-pipe/pipe.msh", 0.025)
+
+    def resistance(r: Array) -> Array:
+        return np.log(np.minimum(r, seam) / bore) / 0.12 + np.log(np.maximum(r, seam) / seam) / 0.04
+
+    angle, r = pairs([0.3, 2.4, 4.5], [0.056, 0.063, 0.075, 0.085, 0.095])
+    x, y = np.round(r * np.cos(angle), 4), np.round(r * np.sin(angle), 4)
+    drop = 130 * resistance(np.hypot(x, y)) / (resistance(np.array(jacket)) + 1 / (9 * jacket))
+    return {"thermocouples.csv": {"x": x, "y": y, "T": noisy(150 - drop, 0.1, 2, rng)}}
+
+
+def island_aquifer(rng: Generator) -> Tables:
+    occ = gmsh.model.occ
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    radii = 1 + 0.15 * np.sin(3 * angles) + 0.08 * np.cos(2 * angles + 1)
+    capes = [occ.addPoint(2200 * r * np.cos(a), 1400 * r * np.sin(a), 0) for r, a in zip(radii, angles, strict=True)]
+    shores = {"coast": occ.addSpline([*capes, capes[0]]), "lake": occ.addCircle(-600, 100, 0, 300)}
+    land = occ.addPlaneSurface([occ.addCurveLoop([shore]) for shore in shores.values()])
+    occ.synchronize()
+    for name, shore in shores.items():
+        gmsh.model.addPhysicalGroup(1, [shore], name=name)
+    gmsh.model.addPhysicalGroup(2, [land], name="land")
+    mesh_and_save("island-aquifer/island.msh", 260)
+
+    gmsh.model.mesh.setOrder(1)
+    for _ in range(4):
+        gmsh.model.mesh.refine()
+    gmsh.model.mesh.renumberNodes()
+    tags, positions, _ = gmsh.model.mesh.getNodes()
+    nodes = positions.reshape(-1, 3)[np.argsort(tags), :2]
+    cells = gmsh.model.mesh.getElementsByType(2)[1].reshape(-1, 3).astype(int) - 1
+    x, y = nodes[cells].mean(axis=1).T
+    transmissivity = 200 * np.exp(0.8 * np.sin(x / 1100 + 0.5) * np.cos(y / 900) + 0.4 * y / 1500)
+    edges = nodes[np.roll(cells, 1, axis=1)] - nodes[np.roll(cells, -1, axis=1)]
+    areas = np.abs(np.linalg.det(edges[:, :2])) / 2
+    blocks = edges @ edges.transpose(0, 2, 1) * (transmissivity / (4 * areas))[:, None, None]
+    matrix = sparse.csr_array((blocks.ravel(), (np.repeat(cells, 3), np.tile(cells, 3).ravel())), (len(nodes),) * 2)
+    heads = np.full(len(nodes), np.nan)
+    for shore, level in zip(shores.values(), [0, 3], strict=True):
+        heads[gmsh.model.mesh.getNodes(1, shore, includeBoundary=True)[0].astype(int) - 1] = level
+    free = np.isnan(heads) & (matrix.diagonal() > 0)
+    load = np.bincount(cells.ravel(), np.repeat(0.001 * areas / 3, 3), len(nodes)) - matrix @ np.nan_to_num(heads)
+    heads[free] = sparse.linalg.spsolve(matrix[free][:, free], load[free])
+    wells = rng.choice(np.flatnonzero(free), 90, replace=False)
+    x, y = np.round(nodes[wells], 1).T
+    return {"wells.csv": {"x": x, "y": y, "h": noisy(heads[wells], 0.01, 3, rng)}}
+
+
 MAKERS = [
     poisson,
     unsaturated_flow,
@@ -255,11 +325,16 @@ MAKERS = [
     poisson_law,
     heat_flux,
     soil_conductivity,
+    lagged_pipe,
+    island_aquifer,
 ]
 
 
 def main() -> None:
+    gmsh.initialize()
+    gmsh.option.setNumber("General.Terminal", 0)
     for make in MAKERS:
+        gmsh.clear()
         name = make.__name__.replace("_", "-")
         for file, columns in make(np.random.default_rng(zlib.crc32(name.encode()))).items():
             rows = np.column_stack(list(columns.values()))

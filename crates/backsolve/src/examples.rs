@@ -36,6 +36,8 @@ examples! {
     "poisson-law": "readings.csv";
     "heat-flux": "thermocouples.csv";
     "soil-conductivity": "tensiometers.csv";
+    "lagged-pipe": "pipe.msh" "thermocouples.csv";
+    "island-aquifer": "island.msh" "wells.csv";
 }
 
 impl Example {

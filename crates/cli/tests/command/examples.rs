@@ -38,6 +38,7 @@ recovered! {
     battery 0.02,
     layered_soil 0.02,
     fed_batch 0.05,
+    lagged_pipe 0.01,
 }
 
 /// Solves an example, and compares its function with the truth between two ends. The rms error and the
@@ -89,6 +90,20 @@ fn soil_conductivity() {
     recovers_function("soil-conductivity", ["K", "h"], [-105.0, 0.0], 0.02, |h| {
         12.0 / (1.0 + (h.abs() / 25.0).powf(2.5))
     });
+}
+
+#[test]
+fn island_aquifer() {
+    let folder = Folder::example("island-aquifer");
+    assert_eq!(folder.solve(&[])["fits"], true);
+    let run = folder.predict(&folder.read("wells.csv").replace(",h", ",head"), &[]);
+    let [x, y, values, sds] = ["x", "y", "T", "T_sd"].map(|name| run.column(name));
+    let truth =
+        |k: usize| 200.0 * (0.8 * (x[k] / 1100.0 + 0.5).sin() * (y[k] / 900.0).cos() + 0.4 * y[k] / 1500.0).exp();
+    let rms = |of: &dyn Fn(usize) -> f64| ((0..90).map(|k| (of(k) / truth(k)).powi(2)).sum::<f64>() / 90.0).sqrt();
+    let (error, sd) = (rms(&|k| values[k] - truth(k)), rms(&|k| sds[k]));
+    assert!(error < 0.05 && sd < 0.05, "relative error {error}, relative sd {sd}");
+    assert!((0..90).filter(|&k| (values[k] - truth(k)).abs() < 1.96 * sds[k]).count() >= 72);
 }
 
 #[test]

@@ -69,6 +69,11 @@ fn a_network_follows_the_kink_between_two_regions() {
 }
 
 #[test]
+fn the_solver_follows_the_kink_between_two_regions() {
+    recovers_two_layers("solver");
+}
+
+#[test]
 fn mistakes_on_a_mesh_are_named() {
     for (old, new, expected) in [
         ("on inner wall", "on iner wall", &["no group `iner wall`", "did you mean `inner wall`"][..]),

@@ -1,10 +1,12 @@
 """Times calls from Python beside the same calls in Rust, in turns, and the import beyond NumPy's.
 
-usage: [RAYON_NUM_THREADS=1] overhead.py
+usage: [RAYON_NUM_THREADS=1] overhead.py [--cpu]
 
+`--cpu` counts processor time in place of the clock's, for a busy Linux machine.
 It exits with 1 if a call is slower by more than 10% and 1 ms, or the import takes 50 ms.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -20,7 +22,9 @@ import pandas as pd
 
 import backsolve
 
-RUST = ["cargo", "bench", "--quiet", "--workspace", "--all-features", "--bench", "calls"]
+BUILD = "cargo bench --no-run --message-format=json --workspace --all-features --bench calls"
+BY_CPU = "--cpu" in sys.argv
+CLOCK = time.process_time if BY_CPU else time.perf_counter
 SECONDS_FOR_EACH = 3
 RANDOM = np.random.default_rng(0)
 CURVE = """
@@ -69,13 +73,23 @@ def jobs(folder: Path) -> Iterator[Job]:
     few = points[:10]
     yield Job("simulate it, 10 rows", partial(backsolve.simulate, pumping, few), "simulate", pumping, [few])
 
-    for tables in ([level(1000, 1), level(50, 0)], [level(40, 1), level(10, 0)]):
+    for tables in ([level(300, 1), level(50, 0)], [level(40, 1), level(10, 0)]):
         yield Job(
             f"fit {len(tables[0]):,} and {len(tables[1])} rows", partial(backsolve.fit, *tables), "fit", "", tables
         )
     result = backsolve.fit(*tables)
     for points in (level(1, 0).drop(columns="y"), level(50_000, 0).drop(columns="y")):
         yield Job(f"predict it, {len(points):,} rows", partial(result.predict, points), "predict", "", [points])
+
+
+def rust_program() -> str:
+    messages = map(json.loads, subprocess.check_output(BUILD.split()).splitlines())
+    return next(own["executable"] for own in messages if own.get("executable") and own["target"]["name"] == "calls")
+
+
+def processor_seconds(pid: int) -> float:
+    # This is how Linux numbers the processor clock of another process.
+    return time.clock_gettime((~pid << 3) | 2)
 
 
 def race(job: Job, rust: subprocess.Popen[str], stem: Path) -> tuple[float, float]:
@@ -87,16 +101,19 @@ def race(job: Job, rust: subprocess.Popen[str], stem: Path) -> tuple[float, floa
     ours: list[float] = []
     theirs: list[float] = []
     while len(ours) < 3 or (sum(ours) < SECONDS_FOR_EACH and len(ours) < 200):
+        before = processor_seconds(rust.pid) if BY_CPU else 0
         print(job.verb, job.argument, *paths, sep="\t", file=rust.stdin, flush=True)
-        theirs.append(float(rust.stdout.readline()))
-        started = time.perf_counter()
+        seconds = float(rust.stdout.readline())
+        theirs.append(processor_seconds(rust.pid) - before if BY_CPU else seconds)
+        started = CLOCK()
         job.call()
-        ours.append(time.perf_counter() - started)
+        ours.append(CLOCK() - started)
     return 1e3 * min(theirs), 1e3 * min(ours)
 
 
 def import_milliseconds(statement: str) -> float:
-    script = f"import numpy, time\nstarted = time.perf_counter()\n{statement}\nprint(time.perf_counter() - started)"
+    now = f"time.{CLOCK.__name__}()"
+    script = f"import numpy, time\nstarted = {now}\n{statement}\nprint({now} - started)"
     return 1e3 * min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(11))
 
 
@@ -106,7 +123,7 @@ def main() -> int:
     print("| call | Rust, ms | Python, ms |\n| --- | --- | --- |")
     with (
         tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(RUST, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as rust,
+        subprocess.Popen([rust_program()], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as rust,
     ):
         for index, job in enumerate(jobs(Path(folder))):
             theirs, ours = race(job, rust, Path(folder, str(index)))

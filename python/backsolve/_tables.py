@@ -155,7 +155,9 @@ class Points:
         if is_pandas(given, "Series"):
             given = given.to_frame()
         if is_pandas(given, "DataFrame"):
-            return given.assign(**new)
+            # A Series goes in as it is, where an array would be copied.
+            series = sys.modules["pandas"].Series
+            return given.assign(**{name: series(array, given.index, copy=False) for name, array in new.items()})
         if hasattr(given, "with_columns"):
             return given.with_columns(**new)
         return {heading: as_array(column) for heading, column in columns_of(given, "points")} | new

@@ -56,7 +56,7 @@ def test_an_index_of_dates_is_time(decay, zone):
 def test_categories_label_experiments_and_come_back_unchanged(decay):
     rates = {"<b>, süd": 0.5, "NA": 0.9}
     frame = pd.DataFrame([{"site": site, "t": t, "y": np.exp(-k * t)} for site, k in rates.items() for t in (1, 2, 3)])
-    frame = frame.astype({"site": "category"}).set_axis(list("abcdef"))
+    frame = frame.astype({"site": "category"}).set_axis(list("abcabc"))
     unknown = {"k": {"guess": 1, "of": ["site"]}}
     result = backsolve.solve(**decay | {"inputs": ["site"], "unknown": unknown, "data": {"file": frame, "sigma": 0.01}})
     assert [own.value for own in result.unknowns.values()] == pytest.approx([0.5, 0.9], rel=1e-3)

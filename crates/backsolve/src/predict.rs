@@ -10,7 +10,8 @@ use formula::{Axis, Symbol, Uses};
 use std::sync::Arc;
 use table::{Column, Table};
 
-/// Predictions are refined until they move by less than this share of their spread, or 2% of their sd.
+/// Predictions are refined until they move by less than this share of their spread, or 2% of their sd; by ten
+/// times that share in two or three dimensions.
 const ACCURACY: f64 = 2e-5;
 /// Refinement stops once one solve has cost this many operations: about a second.
 const MOST_WORK: f64 = 2e9;
@@ -98,8 +99,8 @@ impl Problem {
             queries.iter().map(of).collect::<Vec<_>>()
         };
         let failed = |failure| self.explain_failure(&failure, "at these values");
-        let mut tolerance =
-            if accuracy == Accuracy::Plot { 1e-3 } else { ACCURACY } * if forward.has_fields() { 0.3 } else { 0.01 };
+        let aim = forward.looseness() * if accuracy == Accuracy::Plot { 1e-3 } else { ACCURACY };
+        let mut tolerance = aim * if forward.has_fields() { 0.3 } else { 0.01 };
         let (mut resolutions, mut last_excess) = (forward.resolutions(tolerance), f64::INFINITY);
         loop {
             let coarse = forward.evaluate(&mut resolutions, true, x, covariance.is_some()).map_err(failed)?;
@@ -116,7 +117,7 @@ impl Problem {
                 let scale = spread(finite.clone()).max(1e-2 * finite.map(f64::abs).fold(0.0, f64::max));
                 let mut squares = 0.0;
                 for ((value, sd), &better) in values.iter_mut().zip(sds).zip(&mut finer) {
-                    squares += Some(((better - *value) / (ACCURACY * scale).max(0.02 * *sd)).powi(2))
+                    squares += Some(((better - *value) / (aim * scale).max(0.02 * *sd)).powi(2))
                         .filter(|square| square.is_finite())
                         .unwrap_or(0.0);
                     (*sd, *value) = (sd.hypot(better - *value), better);
@@ -130,7 +131,7 @@ impl Problem {
             {
                 let warning = format!(
                     "A finer discretisation still moves some values by {:.1e} of their spread, as it does at a shock or a corner.",
-                    excess * ACCURACY
+                    excess * aim
                 );
                 return Ok((predicted, (excess > 25.0).then_some(warning)));
             }

@@ -8,6 +8,8 @@ use crate::model::{Model, Run, Solved, Work};
 use crate::resolution::Resolution;
 
 const MOST_PASSES: usize = 14;
+/// In two or three dimensions, the mesh stands once its passes have taken this many operations: a few seconds.
+const MOST_WORK: f64 = 3e9;
 /// A failed solve is retried on a mesh halved this many times.
 const MOST_RETRIES: usize = 2;
 
@@ -35,8 +37,9 @@ impl Model {
             work += solved.work;
             let has_shrunk = adapted.has_shrunk(&solved);
             adapted.remember(&solved);
-            let has_changed = adapted.follow(&solved, pass == 1 && resolution.can_coarsen(), pass < MOST_PASSES);
-            if !(has_shrunk || has_changed) || pass >= MOST_PASSES {
+            let is_last = pass >= MOST_PASSES || (self.dimension() > 1 && work.operations > MOST_WORK);
+            let has_changed = adapted.follow(&solved, pass == 1 && resolution.can_coarsen(), !is_last);
+            if !(has_shrunk || has_changed) || is_last {
                 adapted.time = solved.steps.take();
                 solved.work = work;
                 *resolution = adapted;

@@ -30,6 +30,7 @@ pub struct Resolution {
     /// Equal elements that the user asked for, which are never adapted.
     cells: Option<usize>,
     dimension: usize,
+    is_transient: bool,
     /// The vertices of the user's mesh, if there is one, and the times that its cells are split.
     vertices: Option<usize>,
     pub(crate) splits: usize,
@@ -63,6 +64,7 @@ impl Resolution {
             degree: degree.unwrap_or(2),
             fixed_degree: degree.is_some() || cells.is_some(),
             dimension: model.dimension().max(1),
+            is_transient: model.marching.is_some(),
             vertices: model.domain.cells.as_ref().map(|mesh| mesh.vertices().len()),
             splits: 0,
             least_nodes: [0; 3],
@@ -257,6 +259,8 @@ impl Resolution {
         } else {
             (11.0 * allowed.powf(-0.17)).min(48.0)
         };
+        // A run in time solves hundreds of times on its mesh.
+        let most = most * if self.is_transient { [0.55, 0.75][self.dimension - 2] } else { 1.0 };
         most.max(1.5 * self.least_nodes.into_iter().max().unwrap_or(0) as f64)
     }
 

@@ -169,8 +169,11 @@ pub fn refine<'a>(
     let fixed_mesh = objective.readings.problem.spec.options.cells.is_some();
     // The model need be no more exact than a small share of the scatter about it.
     let scatter = sum.sqrt() / objective.signal();
-    let mut tolerance =
-        if objective.forward.has_fields() && !fixed_mesh { (5e-4 * scatter).clamp(5e-6, 1e-4) } else { 1e-6 };
+    let mut tolerance = if objective.forward.has_fields() && !fixed_mesh {
+        (5e-4 * scatter).clamp(5e-6, 1e-4) * objective.forward.looseness()
+    } else {
+        1e-6
+    };
     let mut x = start.to_vec();
     let mut refined: Option<Refined> = None;
     loop {

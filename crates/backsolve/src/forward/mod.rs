@@ -103,6 +103,11 @@ impl Forward {
         self.model.as_ref().is_some_and(|model| model.fields() > 0)
     }
 
+    /// How much looser a tolerance starts in two or three dimensions, where each digit costs many times more.
+    pub fn looseness(&self) -> f64 {
+        if self.model.as_ref().is_some_and(|model| model.dimension() > 1) { 10.0 } else { 1.0 }
+    }
+
     /// The same map on linear elements, if the user has left the degree open. They need far more
     /// nodes, but never undershoot, so they can follow a front into dry soil where high degrees cannot.
     pub fn with_linear_elements(&self) -> Option<Forward> {

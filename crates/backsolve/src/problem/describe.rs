@@ -86,7 +86,7 @@ impl Problem {
             .chain(self.series.iter().map(|series| series.formula));
         let nodes = graph.within(&self.equations.formulas().into_iter().chain(defined).collect::<Vec<_>>());
         let is_called = |sought: &&super::Sought| {
-            nodes.iter().any(|&id| matches!(graph.node(id), Node::Call(call) if call.function == sought.function))
+            nodes.iter().any(|&id| matches!(graph.node(id), Node::Call(call) if call.function == sought.called()))
         };
         let uncalled = self.scope.sought.iter().filter(|sought| !is_called(sought)).map(|sought| &sought.declared.name);
         idle.filter_map(|(_, parameter)| parameter.declared.as_ref()).chain(uncalled).map(error).collect()

@@ -152,17 +152,6 @@ impl Scope {
     }
 }
 
-impl super::Source {
-    /// The source with the coefficients of its lattices unknown again.
-    pub(crate) fn reopened(&self) -> Self {
-        let mut source = self.clone();
-        let lattices = source.representations.iter_mut().flat_map(|own| &mut own.lattice);
-        lattices.flat_map(|lattice| &mut lattice.terms).for_each(|term| term.known = None);
-        source.fields = None;
-        source
-    }
-}
-
 impl Problem {
     pub(crate) fn has_lattices(&self) -> bool {
         self.scope.sought.iter().any(|sought| sought.representation.lattice.is_some())
@@ -183,11 +172,6 @@ impl Problem {
             term.first = first;
             first += term.shape.size();
         }
-    }
-
-    /// The problem with the coefficients of its lattices unknown again.
-    pub(crate) fn reopened(&self) -> Result<Problem, crate::Error> {
-        Problem::without_data(self.source.reopened(), Some(self.scope.labels.clone()))
     }
 
     /// The problem on a mesh of the program's own choice if `is_draft`, once it is represented anew.

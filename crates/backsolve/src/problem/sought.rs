@@ -139,6 +139,11 @@ impl Sought {
         &self.declared.name.name
     }
 
+    /// The graph's function that formulas call with its arguments.
+    pub fn called(&self) -> usize {
+        self.registered.first().map_or(self.function, |own| own.0)
+    }
+
     /// All of its parameters.
     pub fn parameters(&self) -> Range<usize> {
         self.coefficients.start..self.coefficients.end + 2 * self.representation.edges.len()
@@ -250,8 +255,7 @@ impl Problem {
             .ranges
             .iter()
             .find(|(axis, [low, high])| Symbol::Coordinate(*axis) == own.symbol && (high - low).is_finite())?;
-        let function = sought.registered.first().map_or(sought.function, |own| own.0);
-        let strays = |&id: &Id| matches!(graph.node(id), Node::Call(call) if call.function == function && call.arguments[argument] != own.id && graph.value(call.arguments[argument]).is_none());
+        let strays = |&id: &Id| matches!(graph.node(id), Node::Call(call) if call.function == sought.called() && call.arguments[argument] != own.id && graph.value(call.arguments[argument]).is_none());
         (!graph.within(&self.equations.formulas()).iter().any(strays)).then_some(*range)
     }
 

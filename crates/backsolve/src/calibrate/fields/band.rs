@@ -1,7 +1,8 @@
 //! The sd of predictions from a result with fields on lattices.
 //!
 //! A formula of one field alone scales that field's saved sd. Any other needs the readings' response again, which
-//! is too large to save, and one adjoint for each of its points.
+//! is too large to save, and one adjoint for each of its points. Both are found on lattices and a mesh no finer than
+//! the modes need.
 
 use super::descent::{Descent, Fit};
 use super::layout::Layout;
@@ -9,7 +10,7 @@ use super::response::Linearisation;
 use crate::calibrate::readings::Readings;
 use crate::error::Error;
 use crate::forward::{Forward, Query};
-use crate::problem::{Problem, Sought};
+use crate::problem::{Problem, Source, Term};
 use estimate::covariance::Covariance;
 use estimate::smoothness::{Choice, Selection};
 use estimate::spectral::{Posterior, Response};
@@ -26,6 +27,7 @@ const MOST_TOGETHER: usize = 4096;
 pub struct Kept {
     /// How many overrides the fitted problem had; those of a forecast come after.
     overrides: usize,
+    weights: Vec<f64>,
     choices: Vec<Choice>,
     sigmas: Vec<f64>,
     tolerance: f64,
@@ -34,30 +36,37 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub(super) fn new(problem: &Problem, choices: Vec<Choice>, sigmas: Vec<f64>, resolutions: &[Resolution]) -> Kept {
-        let tolerance = resolutions.first().map_or(1e-3, Resolution::tolerance);
-        Kept { overrides: problem.source.overrides.len(), choices, sigmas, tolerance, linear: OnceLock::new() }
+    pub(super) fn new(descent: &Descent) -> Kept {
+        Kept {
+            overrides: descent.readings.problem.source.overrides.len(),
+            weights: descent.fit.weights.clone(),
+            choices: descent.typical_choices().into_iter().cloned().collect(),
+            sigmas: descent.fit.sigmas.clone(),
+            tolerance: descent.resolutions.first().map_or(1e-3, Resolution::tolerance),
+            linear: OnceLock::new(),
+        }
     }
 
-    fn linear(&self, solved: &Problem, parameters: &[f64]) -> Result<&(Response, Posterior, Covariance), Error> {
+    /// The fit with the numbers `x`, linearised.
+    fn linear(&self, solved: &Problem, x: &[f64]) -> Result<&(Response, Posterior, Covariance), Error> {
         if let Some(known) = self.linear.get() {
             return Ok(known);
         }
-        let mut source = solved.source.reopened();
+        let mut source = solved.reopened(x.len());
         source.overrides.truncate(self.overrides);
         let problem = Problem::new(source)?;
         let (readings, layout) = (Readings::new(&problem), Layout::new(&problem));
         let matches = |(piece, choice): (&super::layout::Piece, &Choice)| choice.kernel.is_of(piece.block.counts.len());
-        if (self.sigmas.len(), self.choices.len(), parameters.len())
-            != (readings.rows, layout.pieces.len(), layout.size)
+        if [self.sigmas.len(), self.choices.len(), self.weights.len(), x.len()]
+            != [readings.rows, layout.pieces.len(), layout.modes, layout.numbers]
             || !layout.pieces.iter().zip(&self.choices).all(matches)
         {
             return Err(Error::input("the saved fields do not match their problem", "solve the problem again"));
         }
-        let forward = problem.fitted_forward(&readings)?;
+        let (forward, parameters) = (problem.fitted_forward(&readings)?, &layout.parameters(x, &self.weights));
         let fit = Fit {
-            numbers: parameters[..layout.numbers].to_vec(),
-            weights: vec![0.0; layout.modes],
+            numbers: x.to_vec(),
+            weights: self.weights.clone(),
             selections: self
                 .choices
                 .iter()
@@ -106,6 +115,20 @@ impl Problem {
         queries.iter().map(&mut of).collect::<Result<Vec<_>, Error>>().map(|each| each.concat())
     }
 
+    /// The source of this result with its lattices unknown again, after so many numbers, and as small as their detail allows.
+    fn reopened(&self, numbers: usize) -> Source {
+        let (mut source, mut first) = (self.source.clone(), numbers);
+        for term in
+            source.representations.iter_mut().flat_map(|own| &mut own.lattice).flat_map(|lattice| &mut lattice.terms)
+        {
+            *term =
+                Term { first, ..Term::new(term.kind.clone(), term.shape.intervals.clone(), term.detail.clone(), None) };
+            first = term.coefficients().end;
+        }
+        (source.fields, source.is_draft) = (None, self.has_fine_mesh());
+        source
+    }
+
     /// The sd of a formula that depends on no unknown but one function at one place, as a formula.
     fn scaled_sd(&mut self, formula: Id) -> Option<Id> {
         let graph = &mut self.scope.graph;
@@ -118,7 +141,7 @@ impl Problem {
         let [(Symbol::Parameter(index), level)] = numbers[..] else { return numbers.is_empty().then_some(Id::ZERO) };
         let sought = &self.scope.sought[self.scope.parameters[index].function?];
         let calls = nodes.iter().filter_map(|&id| match graph.node(id) {
-            Node::Call(call) if call.function == sought.registered[0].0 => Some(call.clone()),
+            Node::Call(call) if call.function == sought.called() => Some(call.clone()),
             _ => None,
         });
         let [call] = &calls.collect::<Vec<_>>()[..] else { return None };
@@ -130,17 +153,12 @@ impl Problem {
     }
 
     fn solved_sds(&self, kept: &Kept, query: Query, x: &[f64]) -> Result<Vec<f64>, Error> {
-        let known = self
-            .scope
-            .sought
-            .iter()
-            .flat_map(Sought::terms)
-            .flat_map(|term| term.known.iter().flat_map(|own| own.iter()));
-        let parameters: Vec<f64> = x.iter().chain(known).copied().collect();
-        let (response, posterior, covariance) = kept.linear(self, &parameters)?;
-        let problem = self.reopened()?;
+        let (response, posterior, covariance) = kept.linear(self, x)?;
+        let problem = Problem::without_data(self.reopened(x.len()), Some(self.scope.labels.clone()))?;
+        // Without its data a problem lacks the gains of its sensors, which still have their places.
         let mut layout = Layout::new(&problem);
         layout.numbers = x.len();
+        let parameters = layout.parameters(x, &kept.weights);
         let (rows, mut sds): (Vec<usize>, _) = ((0..query.points.rows).collect(), Vec::new());
         for rows in rows.chunks(((32 << 20) / layout.modes).clamp(16, MOST_TOGETHER)) {
             let forward = Forward::new(&problem, &[Query { points: &query.points.select(rows), ..query }])?;

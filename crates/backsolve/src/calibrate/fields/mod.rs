@@ -93,6 +93,11 @@ impl Problem {
         unreachable!("the stages are limited")
     }
 
+    /// Whether the user fixes a mesh that is far finer than a fit starts with.
+    fn has_fine_mesh(&self) -> bool {
+        self.fixed_nodes().is_some_and(|nodes| nodes > [2000, 2000, 100, 24][self.scope.spaces().len()])
+    }
+
     /// The nodes along an axis of the mesh that the user fixes.
     fn fixed_nodes(&self) -> Option<usize> {
         let options = &self.spec.options;
@@ -102,8 +107,7 @@ impl Problem {
 
 impl Stage {
     fn first(problem: &Problem, progress: Progress) -> Result<Stage, Error> {
-        let dimension = problem.scope.spaces().len().max(1);
-        let is_fine = problem.fixed_nodes().is_some_and(|nodes| nodes > [2000, 100, 24][dimension - 1]);
+        let is_fine = problem.has_fine_mesh();
         if is_fine {
             problem.fitted_forward(&Readings::new(problem))?.check_size(problem)?;
         }

@@ -53,9 +53,8 @@ impl Descent<'_> {
             notes.extend(self.notes_on_maps(function, &grid));
             representations.push(representation);
         }
-        let choices = self.typical_choices().into_iter().cloned().collect();
         let mut solved = problem.represented(representations)?;
-        solved.source.fields = Some(Kept::new(problem, choices, self.fit.sigmas.clone(), &self.resolutions).into());
+        solved.source.fields = Some(Kept::new(&self).into());
         let narrowing: Vec<f64> = variances
             .iter()
             .enumerate()

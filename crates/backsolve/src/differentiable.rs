@@ -78,6 +78,12 @@ impl Differentiable {
                 "declare them under [unknown] and [[data]]",
             ));
         }
+        if problem.has_lattices() {
+            return Err(Error::input(
+                "a differentiable model takes up to 900 values of each function",
+                "lower its `size`",
+            ));
+        }
         let forward = Forward::new(&problem, &queries)?;
         let tolerance = tolerance.clamp(1e-10, 1e-2);
         let mut resolutions = forward.resolutions(tolerance);

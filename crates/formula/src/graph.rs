@@ -250,6 +250,11 @@ impl Graph {
         self.functions.len() - 1
     }
 
+    /// Puts another function of the same arguments in the place of one.
+    pub fn replace(&mut self, number: usize, function: Arc<dyn Function>) {
+        self.functions[number] = function;
+    }
+
     /// The function with this number.
     pub fn function(&self, number: usize) -> &Arc<dyn Function> {
         &self.functions[number]

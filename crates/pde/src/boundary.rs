@@ -6,7 +6,7 @@
 
 use crate::equations::{Condition, Equation, Equations, Fault, Place, State};
 use crate::matching::Matching;
-use crate::reduce::{Balance, slopes, storages};
+use crate::reduce::{Balance, Lumped, slopes, storages};
 use crate::stabilise;
 use formula::{Axis, Graph, Id, Node, Symbol};
 
@@ -25,6 +25,14 @@ impl Closure {
     pub fn flux(term: Id, line: usize) -> Closure {
         Closure { term, replaces: false, line, unmet: Id::ZERO }
     }
+}
+
+/// What one face adds to an integral over the boundary, in the equation of a lumped state.
+#[derive(Clone, Copy, Debug)]
+pub struct SurfaceTerm {
+    pub face: usize,
+    pub lumped: usize,
+    pub term: Id,
 }
 
 /// A part of the boundary on which the same conditions hold.
@@ -53,6 +61,15 @@ impl Face {
             Some(mesh) => mesh.boundaries().iter().map(of_mesh).collect(),
             None => (0..2 * equations.spaces.len()).map(of_box).collect(),
         }
+    }
+
+    /// The symbol of each component of the normal, with what it is on this face.
+    fn normals(&self, graph: &mut Graph, dimension: usize) -> Vec<(Id, Id)> {
+        let part = |axis: usize| {
+            let symbol = graph.symbol(Symbol::Normal(axis as u8));
+            (symbol, self.normal.map_or(symbol, |normal| graph.constant(normal[axis])))
+        };
+        (0..dimension).map(part).collect()
     }
 
     /// The axes along which its normal may point.
@@ -165,6 +182,24 @@ pub fn close(graph: &mut Graph, equations: &Equations, balances: &[Balance]) -> 
     Ok(each.map(|((face, shapes), own)| closures(graph, balances, shapes, own, face, equations.spaces.len())).collect())
 }
 
+/// Moves the integrands that belong on the boundary out of the lumped states' equations, and onto their faces.
+pub fn surface_terms(graph: &mut Graph, equations: &Equations, lumped: &mut [Lumped]) -> Vec<SurfaceTerm> {
+    let mut terms = Vec::new();
+    for (index, own) in lumped.iter_mut().enumerate() {
+        let Some(&(leaf, place)) = equations.borders.iter().find(|border| graph.reads(own.integrand, border.0)) else {
+            continue;
+        };
+        for (face, on) in Face::all(equations).iter().enumerate() {
+            if on.places.contains(&place) || (place == Place::Boundary && !on.is_closed) {
+                let given = [on.normals(graph, equations.spaces.len()), vec![(leaf, Id::ONE)]].concat();
+                terms.push(SurfaceTerm { face, lumped: index, term: graph.substitute(own.integrand, &given) });
+            }
+        }
+        own.integrand = Id::ZERO;
+    }
+    terms
+}
+
 /// The equations that could take a condition, the likeliest first.
 fn takers(
     graph: &Graph,
@@ -238,11 +273,7 @@ fn closures(
     face: &Face,
     dimension: usize,
 ) -> Vec<Closure> {
-    let part = |axis: usize| {
-        let symbol = graph.symbol(Symbol::Normal(axis as u8));
-        (symbol, face.normal.map_or(symbol, |normal| graph.constant(normal[axis])))
-    };
-    let normal: Vec<(Id, Id)> = (0..dimension).map(part).collect();
+    let normal = face.normals(graph, dimension);
     let outward = |graph: &mut Graph, parts: &[Id]| {
         normal.iter().zip(parts).fold(Id::ZERO, |sum, (normal, &part)| {
             let term = graph.multiply(normal.1, part);

@@ -120,6 +120,8 @@ pub struct Equations {
     pub mesh: Option<std::sync::Arc<::mesh::Mesh>>,
     /// For each region of the mesh, the number of the function of the coordinates that is 1 in it and 0 outside.
     pub regions: Vec<usize>,
+    /// Leaves that, as a factor of an integrand, move its integral to a part of the boundary.
+    pub borders: Vec<(Id, Place)>,
     /// The start of time, if there is any.
     pub start: Option<Id>,
     /// The user's own first guess at states, which goes before all others.

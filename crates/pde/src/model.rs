@@ -182,6 +182,7 @@ impl Model {
         if dimension > 1 {
             boundary::check_stability(graph, &form.fields).map_err(|fault| vec![fault])?;
         }
+        form.surfaces = boundary::surface_terms(graph, &equations, &mut form.lumped);
         match (dimension > 0).then(|| boundary::close(graph, &equations, &form.fields)) {
             Some(Err(found)) => faults = found,
             Some(Ok(_)) if dimension == 1 && equations.spaces[0].periodic => {

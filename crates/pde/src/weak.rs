@@ -1,7 +1,7 @@
 //! The weak form of reduced equations, as rows of blocks: the interior, the terms at single points, and in several
 //! dimensions two for each face, one for its fluxes and one for the conditions that replace rows.
 
-use crate::boundary::{Closure, Shape};
+use crate::boundary::{Closure, Shape, SurfaceTerm};
 use crate::equations::State;
 use crate::reduce::{Balance, Lumped, PointSource, coordinate};
 use crate::stabilise::{self, Drifting};
@@ -15,6 +15,7 @@ pub struct Form {
     pub lumped: Vec<Lumped>,
     pub sources: Vec<PointSource>,
     pub faces: Vec<Vec<Closure>>,
+    pub surfaces: Vec<SurfaceTerm>,
     /// Where a line wraps round, the first of the lumped states that carry each field's flux across the seam.
     pub seam: Option<usize>,
 }
@@ -37,7 +38,8 @@ impl Form {
         let lumped = self.lumped.iter_mut().flat_map(|e| [&mut e.local, &mut e.integrand]);
         let faces = self.faces.iter_mut().flatten().map(|closure| &mut closure.term);
         let sources = self.sources.iter_mut().map(|source| &mut source.strength);
-        fields.chain(lumped).chain(faces).chain(sources).for_each(|term| *term = change(*term));
+        let surfaces = self.surfaces.iter_mut().map(|surface| &mut surface.term);
+        fields.chain(lumped).chain(faces).chain(sources).chain(surfaces).for_each(|term| *term = change(*term));
     }
 
     pub fn terms(&self) -> Vec<Id> {
@@ -85,8 +87,8 @@ impl System {
         add(&|writer| writer.interior(form));
         add(&|writer| writer.points(form));
         for (face, closures) in form.faces.iter().enumerate().filter(|_| setup.dimension > 1) {
-            add(&|writer| writer.fluxes(face, closures));
-            add(&|writer| writer.conditions(closures));
+            add(&|writer| writer.fluxes(face, form));
+            add(&|writer| writer.conditions(face, closures));
         }
         let ends = form.faces.iter().enumerate().filter(|_| setup.dimension == 1);
         let replaced = ends
@@ -185,19 +187,23 @@ impl Writer<'_> {
         }
     }
 
-    fn fluxes(&mut self, face: usize, closures: &[Closure]) {
+    fn fluxes(&mut self, face: usize, form: &Form) {
         let area = self.measure(Some(face / 2));
-        for (field, closure) in closures.iter().enumerate().filter(|own| !own.1.replaces) {
+        for surface in form.surfaces.iter().filter(|surface| surface.face == face) {
+            self.weighted(Port::Lumped(surface.lumped), area, surface.term, form.lumped[surface.lumped].line);
+        }
+        for (field, closure) in form.faces[face].iter().enumerate().filter(|own| !own.1.replaces) {
             self.weighted(Port::Value(field), area, closure.term, closure.line);
             let unmet = self.bind(closure.unmet, None);
             self.draft.unmet.extend((unmet != Id::ZERO).then_some((unmet, closure.line)));
         }
     }
 
-    fn conditions(&mut self, closures: &[Closure]) {
+    fn conditions(&mut self, face: usize, closures: &[Closure]) {
         for (field, closure) in closures.iter().enumerate().filter(|own| own.1.replaces) {
-            let claim = self.setting(Setting::Claim(field));
-            self.weighted(Port::Value(field), claim, closure.term, closure.line);
+            let (claim, area) = (self.setting(Setting::Claim(field)), self.measure(Some(face / 2)));
+            let share = self.graph.multiply(claim, area);
+            self.weighted(Port::Value(field), share, closure.term, closure.line);
         }
     }
 

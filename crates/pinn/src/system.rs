@@ -285,6 +285,9 @@ impl System {
             let space = self.index_of(Axis::Space(0)).ok_or(refuse("an operator of space without space"));
             let state = match *self.graph.node(same) {
                 _ if let Some(&state) = self.stand_ins.get(&same) => state,
+                Node::At(..) | Node::Integral(_) if self.index_of(Axis::Space(1)).is_some() => {
+                    return Err(refuse("an integral or a value at a point in more than one dimension"));
+                }
                 Node::Accumulated(of) | Node::Integral(of) if self.holds_impulse(of) => {
                     return Err(refuse("an integral of the derivative of something that jumps"));
                 }

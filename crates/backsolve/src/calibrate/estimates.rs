@@ -7,7 +7,8 @@ use crate::solution::summary::{Bound, Estimate};
 use estimate::local::{Chart, Minimum, Residuals, Unknown, sizes_of};
 use rayon::prelude::*;
 
-/// While every interval is within this share of its unknown's size, the likelihood is taken as Gaussian.
+/// While every interval is within this share of its unknown's size, the likelihood is taken as Gaussian. In two or
+/// three dimensions, where a profile takes many times the fit, the share is ten times that.
 const NARROW: f64 = 0.02;
 
 pub fn estimates(
@@ -21,7 +22,8 @@ pub fn estimates(
     let sizes = sizes_of(unknowns, x, &linearised.triangle().lengths(), refined.objective.signal());
     let (classical, quoted) = (bars.classical.sds(), bars.quoted.sds());
     let half_widths: Vec<Option<f64>> = (0..x.len()).map(|j| Some(quoted[j]? * bars.reach[j]?)).collect();
-    let is_wide = |j: usize| half_widths[j].is_some_and(|half| half > NARROW * sizes[j]);
+    let is_wide =
+        |j: usize| half_widths[j].is_some_and(|half| half > NARROW * refined.objective.forward.looseness() * sizes[j]);
     let profiled = method == Uncertainty::Profile
         || (matches!(method, Uncertainty::Auto | Uncertainty::Mcmc) && (0..x.len()).any(is_wide));
     if profiled {

@@ -352,7 +352,7 @@ pub fn judge_resolutions(resolutions: &[pde::Resolution], excess: f64, summary: 
         share_of_allowed: excess,
     });
     if excess > 1.0 {
-        summary.warnings.push(format!("A finer discretisation still moves an estimate by {excess:.1} times what is aimed at (2% of its sd, or 1e-4 of its value). The error bars are widened for that, but at a shock they can still be too narrow."));
+        summary.warnings.push(format!("A finer discretisation still moves the fit by {excess:.1} times what is allowed. The error bars are widened for that, but at a shock they can still be too narrow."));
     }
     if !resolutions.iter().all(pde::Resolution::can_be_enriched) {
         summary.notes.push("The mesh is too large to check against a finer one, so the error bars leave out its error. A run on half the cells shows how large that is.".into());

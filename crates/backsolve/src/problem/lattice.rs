@@ -110,6 +110,15 @@ impl Unknown {
 }
 
 impl Sought {
+    /// Points that stand for the whole function, as a column for each argument.
+    pub fn typical_points(&self) -> Vec<Vec<f64>> {
+        let shape = &self.representation.shape;
+        let count = [60, 16, 7][shape.intervals.len() - 1];
+        let even =
+            shape.intervals.iter().map(|_| (0..count).map(|k| (f64::from(k) + 0.5) / f64::from(count)).collect());
+        shape.columns(&if self.terms().is_empty() { shape.nodes() } else { approx::shape::lattice(even) })
+    }
+
     pub fn terms(&self) -> &[Term] {
         self.representation.lattice.as_ref().map_or(&[], |lattice| &lattice.terms)
     }
@@ -172,6 +181,25 @@ impl Problem {
             term.first = first;
             first += term.shape.size();
         }
+    }
+
+    /// A result's problem with its lattices unknown again, after so many numbers, and as small as their detail allows.
+    pub(crate) fn reopened(mut self, numbers: usize) -> Problem {
+        let mut first = numbers;
+        for Sought { representation, registered, .. } in &mut self.scope.sought {
+            for (term, (function, _)) in
+                representation.lattice.iter_mut().flat_map(|own| &mut own.terms).zip(registered)
+            {
+                *term = Term {
+                    first,
+                    ..Term::new(term.kind.clone(), term.shape.intervals.clone(), term.detail.clone(), None)
+                };
+                self.scope.graph.replace(*function, Arc::new(Combination::new(&term.shape, term.coefficients(), None)));
+                first = term.coefficients().end;
+            }
+        }
+        self.source.is_draft = self.has_fine_mesh();
+        self
     }
 
     /// The problem on a mesh of the program's own choice if `is_draft`, once it is represented anew.

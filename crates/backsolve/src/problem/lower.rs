@@ -224,6 +224,12 @@ impl<'a> Lowering<'a> {
     }
 
     fn call(&mut self, name: &str, arguments: &[Expr], expr: &Expr, context: Context) -> Result<Id, Error> {
+        if let ("integral" | "mean", [of, over]) = (name, arguments)
+            && let Some(place) = self.border(over, context)?
+        {
+            let of = self.lower(of, context)?;
+            return Ok(self.over_border(name, of, place));
+        }
         if arguments.iter().any(|argument| matches!(argument.kind, Kind::Binding(..))) {
             return self.at_point(name, arguments, expr, context);
         }

@@ -168,7 +168,7 @@ impl Problem {
     /// Compiles the equations, so that `observed` can be read from their solution.
     pub(crate) fn compile(&self, graph: &mut formula::Graph, observed: &mut [Id]) -> Result<pde::Model, Error> {
         self.read_fluxes_weakly(graph, observed);
-        let mut equations = self.equations.clone();
+        let mut equations = pde::Equations { borders: self.scope.borders.clone(), ..self.equations.clone() };
         for series in &self.series {
             let typical = series.values.iter().sum::<f64>() / series.values.len() as f64;
             equations.hints.extend(self.scope.state(&series.quantity).map(|state| (state, graph.constant(typical))));

@@ -68,6 +68,8 @@ pub struct Scope {
     pub sought: Vec<Sought>,
     /// The leaf of each output under [model].
     pub outputs: Vec<Id>,
+    /// The leaf that stands for each part of the boundary over which something is integrated.
+    pub borders: Vec<(Id, pde::Place)>,
     pub labels: Labels,
     pub clock: Option<Clock>,
     pub coverage: Vec<Coverage>,

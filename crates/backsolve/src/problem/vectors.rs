@@ -5,8 +5,9 @@
 
 use super::lower::{Context, Lowering, SOLID_ANGLES};
 use crate::error::Error;
-use formula::syntax::Expr;
+use formula::syntax::{Expr, Kind};
 use formula::{Axis, Id, Node, Symbol, Uses};
+use pde::Place;
 
 impl Lowering<'_> {
     pub(super) fn in_several_spaces(
@@ -48,14 +49,7 @@ impl Lowering<'_> {
 
     /// A source, an integral or a mean, in which a radius weighs each volume.
     fn over_volume(&mut self, name: &str, values: &[Id], expr: &Expr, context: Context) -> Result<Id, Error> {
-        let spaces: Vec<_> = self.scope.spaces().into_iter().cloned().collect();
-        let weight = |space: &super::scope::Variable| {
-            let symmetry = self.symmetry(&space.name);
-            let power = self.scope.graph.constant(symmetry.into());
-            let weight = self.scope.graph.power(space.id, power);
-            self.scope.graph.scale(SOLID_ANGLES[symmetry as usize], weight)
-        };
-        let weights: Vec<Id> = spaces.iter().map(weight).collect();
+        let (spaces, weights): (Vec<_>, _) = (self.scope.spaces().into_iter().cloned().collect(), self.weights());
         if name == "delta" {
             let mut product = Id::ONE;
             for &argument in values {
@@ -71,17 +65,68 @@ impl Lowering<'_> {
             return Ok(product);
         }
         let &[of] = values else {
-            let remedy = "integral(f) runs over the whole domain, and integral(f, t) over time";
+            let remedy =
+                "integral(f) runs over the whole domain, integral(f, x = 0) over a side, and integral(f, t) over time";
             return Err(self.error(expr, context, "an integral cannot run along one of several coordinates", remedy));
         };
-        let graph = &mut self.scope.graph;
-        if graph.uses(of).any(Uses::NORMAL) {
-            return Err(self.error(expr, context, "this takes a number, not a vector", "write out the components"));
+        if self.scope.graph.uses(of).any(Uses::NORMAL) {
+            let remedy = "write out the components, or name a boundary to integrate over, as in integral(dn(u), x = 0)";
+            return Err(self.error(expr, context, "this takes a number, not a vector", remedy));
         }
-        let weight = weights.into_iter().fold(Id::ONE, |product, weight| graph.multiply(product, weight));
+        Ok(self.integral(name, of, Id::ONE))
+    }
+
+    /// What a unit of each coordinate stands for.
+    fn weights(&mut self) -> Vec<Id> {
+        let spaces: Vec<(Id, i32)> = self.scope.spaces().iter().map(|own| (own.id, self.symmetry(&own.name))).collect();
+        let graph = &mut self.scope.graph;
+        let weight = |(coordinate, symmetry): (Id, i32)| {
+            let power = graph.constant(symmetry.into());
+            let weight = graph.power(coordinate, power);
+            graph.scale(SOLID_ANGLES[symmetry as usize], weight)
+        };
+        spaces.into_iter().map(weight).collect()
+    }
+
+    /// The integral or the mean of a formula, over where `within` is 1.
+    fn integral(&mut self, name: &str, of: Id, within: Id) -> Id {
+        let (weights, graph) = (self.weights(), &mut self.scope.graph);
+        let weight = weights.into_iter().fold(within, |product, weight| graph.multiply(product, weight));
         let [integral, volume] =
             [graph.multiply(weight, of), weight].map(|of| graph.build(&Node::Integral(of), |id| id));
-        Ok(if name == "mean" { graph.divide(integral, volume) } else { integral })
+        if name == "mean" { graph.divide(integral, volume) } else { integral }
+    }
+
+    /// The part of the boundary that an argument names, if it names one: `x = 0`, `boundary`, or a group of the mesh.
+    pub(super) fn border(&mut self, over: &Expr, context: Context) -> Result<Option<Place>, Error> {
+        let found = match (&over.kind, &self.spec.mesh) {
+            _ if self.scope.spaces().len() < 2 => return Ok(None),
+            (Kind::Name(name), _) if self.scope.named(name).is_some() => return Ok(None),
+            (Kind::Name(name), Some(meshed)) => meshed.places(name).map(|places| places[0]),
+            (Kind::Name(name), None) if name == "boundary" => Ok(Place::Boundary),
+            (Kind::Binding(name, position), _) if let Some(Axis::Space(axis)) = self.scope.axis(name) => {
+                let (ends, at) = (self.ends(name)?, self.position(position, context)?);
+                let end = ends.iter().position(|&end| end == at).map(|end| 2 * usize::from(axis) + end);
+                let is_side = |end: &usize| {
+                    self.spec
+                        .mesh
+                        .as_ref()
+                        .is_none_or(|own| own.mesh.boundaries().iter().any(|side| side.end == Some(*end)))
+                };
+                end.filter(is_side)
+                    .map(Place::End)
+                    .ok_or(("this is not a side of the domain".into(), "name an end of the coordinate's range".into()))
+            }
+            _ => return Ok(None),
+        };
+        found.map(Some).map_err(|(message, remedy)| self.error(over, context, message, remedy))
+    }
+
+    pub(super) fn over_border(&mut self, name: &str, of: Id, place: Place) -> Id {
+        let known = self.scope.borders.iter().find(|border| border.1 == place).map(|border| border.0);
+        let leaf = known.unwrap_or_else(|| self.scope.graph.fresh(Uses::SPACE));
+        self.scope.borders.extend(known.is_none().then_some((leaf, place)));
+        self.integral(name, of, leaf)
     }
 
     fn symmetry(&self, coordinate: &str) -> i32 {

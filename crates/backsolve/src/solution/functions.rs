@@ -69,7 +69,7 @@ impl Solution {
     }
 
     /// Leaves out the rows of a field's grid that lie outside the mesh.
-    fn within_mesh(&self, sought: &Sought, columns: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
+    pub(crate) fn within_mesh(&self, sought: &Sought, columns: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
         let mut points = Points::new(columns[0].len());
         for (of, column) in sought.declared.of.iter().zip(&columns) {
             self.problem.scope.named(&of.name).inspect(|variable| points.set(variable.symbol, column.clone()));

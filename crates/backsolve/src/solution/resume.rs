@@ -54,8 +54,7 @@ impl Solution {
         let number = |name: &str| self.summary.unknowns.get(name).or(self.summary.derived.get(name))?.value;
         let function = || {
             let index = self.problem.scope.sought.iter().position(|sought| sought.name() == name)?;
-            let shape = &self.problem.scope.sought[index].representation.shape;
-            let values = self.function_values(index, &shape.columns(&shape.nodes())).ok()?;
+            let values = self.function_values(index, &self.problem.scope.sought[index].typical_points()).ok()?;
             Some(estimate::empirical::quantile(&estimate::empirical::sorted(values), 0.5))
         };
         number(name).or_else(function).or_else(|| number(name.split_once('[')?.0)).filter(|value| value.is_finite())

@@ -127,7 +127,10 @@ impl FunctionFit {
 
     fn sentence(&self, name: &str) -> String {
         let span = |own: &Argument| {
-            format!("{} from {} to {}", own.name, significant(own.visited[0], 4), significant(own.visited[1], 4))
+            // Map coordinates need digits for their offset as well.
+            let [low, high] = own.visited;
+            let digits = 4 + (high.abs() / (high - low)).log10().clamp(0.0, 8.0) as usize;
+            format!("{} from {} to {}", own.name, significant(low, digits), significant(high, digits))
         };
         let mut sentence =
             format!("`{name}` is given for {}", self.of.iter().map(span).collect::<Vec<_>>().join(" and "));
@@ -370,11 +373,8 @@ impl Summary {
         ];
         let grid = parts.into_iter().flatten().collect::<Vec<_>>().join(" and ");
         let moved = significant(100.0 * share_of_allowed, 2);
-        (!grid.is_empty()).then(|| {
-            format!(
-                "Refining further than {grid} moved the estimates by {moved}% of what is allowed (2% of an sd, or 1e-4 of a value)."
-            )
-        })
+        (!grid.is_empty())
+            .then(|| format!("Refining further than {grid} moved the fit by {moved}% of what is allowed."))
     }
 }
 

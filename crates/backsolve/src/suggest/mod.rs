@@ -111,6 +111,9 @@ impl Problem {
             let (values, jacobian) = network.linearised(self, queries, x)?;
             return Ok(Linear { values, jacobian });
         }
+        if let Some(kept) = &self.source.fields {
+            return self.in_leading_modes(kept, queries, x).map(|(values, jacobian)| Linear { values, jacobian });
+        }
         let forward = Forward::new(self, queries)?;
         let on = |forward: &Forward| forward.evaluate(&mut forward.resolutions(3e-4), true, x, true);
         let evaluation = on(&forward)
@@ -123,6 +126,10 @@ impl Problem {
 impl Solution {
     /// The measurements that would most shrink the uncertainty, or determine what the data leave free; best first.
     pub fn suggest(&self, request: &Request) -> Result<Suggestion, Error> {
+        self.with_leading_modes()?.as_ref().unwrap_or(self).advise(request)
+    }
+
+    fn advise(&self, request: &Request) -> Result<Suggestion, Error> {
         let scope = &self.problem.scope;
         let numeric = scope.settings().map(|own| &own.name[..]).filter(|name| scope.labels.of(name).is_none());
         request.check(&numeric.collect::<Vec<_>>())?;
@@ -165,9 +172,12 @@ impl Solution {
 
     /// The size that an unknown's change is measured against.
     fn size_of(&self, j: usize) -> f64 {
-        let sizes = [self.fitted.values[j], self.problem.scope.parameters[j].guess];
-        let is_number = self.problem.scope.parameters[j].function.is_none();
-        sizes.into_iter().map(f64::abs).find(|&size| size > 0.0 && is_number).unwrap_or(1.0)
+        let number = self.problem.scope.parameters.get(j).filter(|own| own.function.is_none());
+        number
+            .into_iter()
+            .flat_map(|own| [self.fitted.values[j].abs(), own.guess.abs()])
+            .find(|&size| size > 0.0)
+            .unwrap_or(1.0)
     }
 
     fn aims(&self, request: &Request, covariance: &Covariance) -> Result<Vec<Aim>, Error> {
@@ -181,8 +191,9 @@ impl Solution {
             let (gradients, size) = if let Some(j) = scope.parameters.iter().position(|own| own.name == *name) {
                 (unit_vector(x.len(), j), self.size_of(j))
             } else if let Some(index) = scope.sought.iter().position(|own| own.name() == name) {
-                let (sought, shape) = (&scope.sought[index], &scope.sought[index].representation.shape);
-                let (formula, points) = problem.function_query(index, &shape.columns(&shape.nodes()));
+                let sought = &scope.sought[index];
+                let (formula, points) =
+                    problem.function_query(index, &self.within_mesh(sought, sought.typical_points()));
                 let Linear { values, mut jacobian } = problem.linear(&[Query { formula, points: &points }], x)?;
                 // A function that spans decades is judged by its logarithm.
                 for (row, value) in jacobian.chunks_exact_mut(x.len()).zip(&values) {

@@ -3,6 +3,7 @@
 
 mod coverage;
 mod derivatives;
+mod fields;
 mod functions;
 mod orders;
 mod regions;

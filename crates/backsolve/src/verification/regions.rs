@@ -121,6 +121,26 @@ fn a_well_gives_its_logarithm_on_a_box_and_on_a_mesh() {
 }
 
 #[test]
+fn integrals_over_sides_close_the_budget() {
+    let equations = "-lap(u) = 6*x;u = 0 at x = 0;dn(u) = -u at x = 1;dn(u) = 0 on boundary";
+    // u = 2x − x³, and what leaves through the two sides is the source's total, 3.
+    let rest = |sides: [&str; 2]| {
+        format!(
+            "define.o = 'integral(grad(u), {}) + 10*mean(u, {}) + 100*integral(dn(u), boundary)'",
+            sides[0], sides[1]
+        )
+    };
+    let columns = [("o", vec![-2.0 + 10.0 - 300.0])];
+    let on_box = problem("u", equations, &format!("{SQUARE};{}", rest(["x = 0", "x = 1"])), &columns);
+    for problem in
+        [on_box, on_mesh(warped(Shape::Triangle, 8, false), "u", equations, &rest(["left", "right"]), &columns)]
+    {
+        let error = error(&problem, &mut fixed(&problem, 1e-9, 2, 3), false);
+        assert!(error < 1e-6, "{error}");
+    }
+}
+
+#[test]
 fn a_cylinder_and_a_periodic_strip_have_their_closed_forms() {
     let rest = "domain.x = { range = [0, 1], symmetry = 'cylinder' };domain.y = [0, 1];define.w = 'cos(3*x)*exp(y)'";
     let cylinder =

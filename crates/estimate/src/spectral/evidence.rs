@@ -58,7 +58,8 @@ impl Marginal<'_> {
         // A kernel must fall off well within the modes.
         let shortest: Vec<f64> = self.block.counts.iter().map(|&count| 2.5 / frequency(count)).collect();
         let neighbours = |kernel: &Kernel| match may_climb && !shortest.is_empty() {
-            true => kernel.neighbours(&shortest),
+            // The Gaussian kernel often wins the evidence, and then its band holds only 80% of a real field.
+            true => kernel.neighbours(&shortest).into_iter().filter(|own| own.smoothness().is_finite()).collect(),
             false => Vec::new(),
         };
         climb(start, neighbours, |kernel| self.weigh(kernel, noise))

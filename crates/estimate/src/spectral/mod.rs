@@ -55,9 +55,6 @@ impl Block {
             sums.iter().flat_map(|sum| (0..count).map(move |mode| sum + (length * frequency(mode)).powi(2))).collect()
         });
         let peak = amplitude * amplitude * lengths.iter().product::<f64>() * (2.0 * PI).powf(half);
-        if nu.is_infinite() {
-            return squares.into_iter().map(|square| peak * (-0.5 * square).exp()).collect();
-        }
         let peak = peak * (gamma::ln_gamma(nu + half) - gamma::ln_gamma(nu)).exp() / nu.powf(half);
         let twice = (2.0 * (nu + half)) as i32;
         squares.into_iter().map(|square| peak / (1.0 + 0.5 * square / nu).sqrt().powi(twice)).collect()
@@ -72,12 +69,7 @@ impl Block {
             return 0.0;
         };
         let half = 0.5 * self.counts.len() as f64;
-        amplitude.powi(2)
-            * if nu.is_infinite() {
-                gamma::gamma_ur(half, 0.5 * square)
-            } else {
-                beta_reg(nu, half, 2.0 * nu / (2.0 * nu + square))
-            }
+        amplitude.powi(2) * beta_reg(nu, half, 2.0 * nu / (2.0 * nu + square))
     }
 
     /// The place of each mode along an axis.
@@ -126,7 +118,7 @@ mod tests {
     #[test]
     fn the_modes_add_up_to_their_kernel() {
         let block = Block { range: 0..120 * 90, counts: vec![120, 90], extents: vec![None; 2] };
-        for smoothness in [0.5, 1.5, 2.5, f64::INFINITY] {
+        for smoothness in [0.5, 1.5, 2.5] {
             let choice = Choice { kernel: Kernel::nearest(smoothness, [0.1, 0.16].into_iter()), amplitude: 2.0 };
             let (variances, lengths) = (block.variances(&choice), choice.kernel.lengths());
             for shift in [[0.0, 0.0], [0.07, -0.1]] {

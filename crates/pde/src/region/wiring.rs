@@ -271,11 +271,12 @@ fn pattern(node_starts: &[usize], neighbours: &[u32], system: &System) -> sparse
     sparse::Pattern { starts, columns }
 }
 
-/// Gives each replaced row to the first face that has a condition for it, since two could cancel.
+/// Gives each replaced row to the first face that has a condition for it, since two could cancel. The cells of that
+/// face share it by their areas, so a value that jumps between them keeps its integral.
 /// Returns those rows, and for every unknown whether a condition fixes it outright.
 fn claim(topology: &Topology, system: &System, wired: &mut [Wired]) -> (Vec<usize>, Vec<bool>) {
     let size = topology.nodes * system.fields + system.lumped;
-    let (mut replaced, mut is_claimed, mut fixed) = (Vec::new(), vec![false; size], vec![false; size]);
+    let (mut replaced, mut owners, mut fixed) = (Vec::new(), vec![None; size], vec![false; size]);
     for (zone, wired) in topology.zones.iter().zip(wired).filter(|pair| pair.0.block > 1 && pair.0.block % 2 == 1) {
         let block = &system.blocks[zone.block];
         wired.claims = vec![Vec::new(); system.fields];
@@ -284,8 +285,8 @@ fn claim(topology: &Topology, system: &System, wired: &mut [Wired]) -> (Vec<usiz
             let stands_alone = block.rows.by_port.iter().all(|own| own.of != row || block.ports[own.by].0 == port);
             for &node in zone.rule.values.iter().flat_map(|read| zone.numbers(read[0].0)) {
                 let unknown = node as usize * system.fields + field;
-                let is_first = !std::mem::replace(&mut is_claimed[unknown], true);
-                wired.claims[field].push(f64::from(is_first));
+                let is_first = owners[unknown].is_none();
+                wired.claims[field].push(f64::from(*owners[unknown].get_or_insert(zone.block) == zone.block));
                 replaced.extend(is_first.then_some(unknown));
                 fixed[unknown] |= is_first && stands_alone;
             }

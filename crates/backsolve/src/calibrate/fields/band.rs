@@ -10,10 +10,13 @@ use super::response::Linearisation;
 use crate::calibrate::readings::Readings;
 use crate::error::Error;
 use crate::forward::{Forward, Query};
-use crate::problem::{Problem, Source, Term};
+use crate::problem::Problem;
+use crate::solution::Solution;
 use estimate::covariance::Covariance;
+use estimate::linear::{Triangle, triangle};
 use estimate::smoothness::{Choice, Selection};
 use estimate::spectral::{Posterior, Response};
+use faer::MatRef;
 use formula::{Call, Id, Node, Symbol, Uses};
 use pde::Resolution;
 use serde::{Deserialize, Serialize};
@@ -21,12 +24,15 @@ use std::sync::OnceLock;
 
 /// Points go through the model so many at a time, or fewer if their slopes would hold more than 256 MB.
 const MOST_TOGETHER: usize = 4096;
+/// Advice on measurements weighs so many modes, with dense algebra.
+const MOST_LEADING: usize = 500;
 
 /// What a result keeps so that it can linearise its fit again.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Kept {
     /// How many overrides the fitted problem had; those of a forecast come after.
     overrides: usize,
+    numbers: usize,
     weights: Vec<f64>,
     choices: Vec<Choice>,
     sigmas: Vec<f64>,
@@ -39,6 +45,7 @@ impl Kept {
     pub(super) fn new(descent: &Descent) -> Kept {
         Kept {
             overrides: descent.readings.problem.source.overrides.len(),
+            numbers: descent.layout.numbers,
             weights: descent.fit.weights.clone(),
             choices: descent.typical_choices().into_iter().cloned().collect(),
             sigmas: descent.fit.sigmas.clone(),
@@ -52,9 +59,9 @@ impl Kept {
         if let Some(known) = self.linear.get() {
             return Ok(known);
         }
-        let mut source = solved.reopened(x.len());
+        let mut source = solved.source.clone();
         source.overrides.truncate(self.overrides);
-        let problem = Problem::new(source)?;
+        let problem = Problem::new(source)?.reopened(x.len());
         let (readings, layout) = (Readings::new(&problem), Layout::new(&problem));
         let matches = |(piece, choice): (&super::layout::Piece, &Choice)| choice.kernel.is_of(piece.block.counts.len());
         if [self.sigmas.len(), self.choices.len(), self.weights.len(), x.len()]
@@ -99,7 +106,8 @@ impl Kept {
 impl Problem {
     /// The sd of each query's values, one query after another, in a result whose numbers are `x`.
     pub(crate) fn lattice_sds(&self, kept: &Kept, queries: &[Query], x: &[f64]) -> Result<Vec<f64>, Error> {
-        let mut problem = self.clone();
+        // A copy for advice has its leading modes after the numbers.
+        let (mut problem, x) = (self.clone(), &x[..kept.numbers.min(x.len())]);
         let mut of = |query: &Query| match problem.scaled_sd(query.formula) {
             Some(formula) => {
                 let scaled = Forward::new(&problem, &[Query { formula, points: query.points }])?.evaluate(
@@ -113,20 +121,6 @@ impl Problem {
             None => self.solved_sds(kept, *query, x),
         };
         queries.iter().map(&mut of).collect::<Result<Vec<_>, Error>>().map(|each| each.concat())
-    }
-
-    /// The source of this result with its lattices unknown again, after so many numbers, and as small as their detail allows.
-    fn reopened(&self, numbers: usize) -> Source {
-        let (mut source, mut first) = (self.source.clone(), numbers);
-        for term in
-            source.representations.iter_mut().flat_map(|own| &mut own.lattice).flat_map(|lattice| &mut lattice.terms)
-        {
-            *term =
-                Term { first, ..Term::new(term.kind.clone(), term.shape.intervals.clone(), term.detail.clone(), None) };
-            first = term.coefficients().end;
-        }
-        (source.fields, source.is_draft) = (None, self.has_fine_mesh());
-        source
     }
 
     /// The sd of a formula that depends on no unknown but one function at one place, as a formula.
@@ -153,21 +147,82 @@ impl Problem {
     }
 
     fn solved_sds(&self, kept: &Kept, query: Query, x: &[f64]) -> Result<Vec<f64>, Error> {
-        let (response, posterior, covariance) = kept.linear(self, x)?;
-        let problem = Problem::without_data(self.reopened(x.len()), Some(self.scope.labels.clone()))?;
+        let ((response, posterior, covariance), mut sds) = (kept.linear(self, x)?, Vec::new());
+        self.each_slopes(kept, query, x, &mut |_, slopes| {
+            sds.extend(posterior.variances_of(response, covariance, slopes).into_iter().map(f64::sqrt));
+        })?;
+        Ok(sds)
+    }
+
+    /// Gives `take` a query's values, a share at a time, each with a column of derivatives in the numbers and the modes.
+    fn each_slopes(
+        &self,
+        kept: &Kept,
+        query: Query,
+        x: &[f64],
+        take: &mut dyn FnMut(&[f64], MatRef<f64>),
+    ) -> Result<(), Error> {
+        let problem = self.clone().reopened(x.len());
         // Without its data a problem lacks the gains of its sensors, which still have their places.
         let mut layout = Layout::new(&problem);
         layout.numbers = x.len();
-        let parameters = layout.parameters(x, &kept.weights);
-        let (rows, mut sds): (Vec<usize>, _) = ((0..query.points.rows).collect(), Vec::new());
+        let (parameters, rows): (_, Vec<usize>) =
+            (layout.parameters(x, &kept.weights), (0..query.points.rows).collect());
         for rows in rows.chunks(((32 << 20) / layout.modes).clamp(16, MOST_TOGETHER)) {
             let forward = Forward::new(&problem, &[Query { points: &query.points.select(rows), ..query }])?;
             let resolutions = kept.adapted(&problem, &forward, &parameters)?;
-            let slopes = Linearisation::new(&forward, &layout, &resolutions, &parameters)
-                .and_then(|at| at.slopes(&vec![1.0; rows.len()], None, 0));
-            let slopes = slopes.map_err(|failure| problem.explain_failure(&failure, "at these values"))?;
-            sds.extend(posterior.variances_of(response, covariance, slopes.as_ref()).into_iter().map(f64::sqrt));
+            let failed = |failure| problem.explain_failure(&failure, "at these values");
+            let at = Linearisation::new(&forward, &layout, &resolutions, &parameters).map_err(failed)?;
+            take(&at.values, at.slopes(&vec![1.0; rows.len()], None, 0).map_err(failed)?.as_ref());
         }
-        Ok(sds)
+        Ok(())
+    }
+
+    /// The queries' values, and a row of derivatives for each in the numbers and the leading modes. `x` starts with the numbers.
+    pub(crate) fn in_leading_modes(
+        &self,
+        kept: &Kept,
+        queries: &[Query],
+        x: &[f64],
+    ) -> Result<(Vec<f64>, Vec<f64>), Error> {
+        let x = &x[..kept.numbers];
+        let (leading, mut values, mut jacobian) = (leading(kept.linear(self, x)?), Vec::new(), Vec::new());
+        for query in queries {
+            self.each_slopes(kept, *query, x, &mut |own, slopes| {
+                values.extend(own);
+                jacobian.extend(slopes.col_iter().flat_map(|column| leading.iter().map(move |&row| column[row])));
+            })?;
+        }
+        Ok((values, jacobian))
+    }
+}
+
+/// The rows of a response that belong to the numbers, and to the modes with the largest prior variance.
+fn leading((response, posterior, _): &(Response, Posterior, Covariance)) -> Vec<usize> {
+    let mut modes: Vec<usize> = (0..posterior.variances().len()).collect();
+    modes.sort_by(|&a, &b| posterior.variances()[b].total_cmp(&posterior.variances()[a]));
+    let least = 1e-12 * posterior.variances()[modes[0]];
+    let kept = modes.into_iter().take(MOST_LEADING).take_while(|&mode| posterior.variances()[mode] > least);
+    (0..response.numbers).chain(kept.map(|mode| response.numbers + mode)).collect()
+}
+
+impl Solution {
+    /// The same result with its lattices' leading modes as further unknown numbers, if it has any lattices.
+    pub(crate) fn with_leading_modes(&self) -> Result<Option<Solution>, Error> {
+        let (Some(kept), Some(_)) = (&self.problem.source.fields, &self.fitted.covariance) else { return Ok(None) };
+        let linear @ (response, posterior, _) = kept.linear(&self.problem, &self.fitted.values)?;
+        let (leading, rows) = (leading(linear), response.residuals.len());
+        let entry = |row: usize, j: usize| match (leading.get(j), row.checked_sub(rows)) {
+            (Some(&own), None) => response.slopes[(own, row)],
+            (Some(&own), Some(prior)) if prior == j && own >= response.numbers => {
+                posterior.variances()[own - response.numbers].powf(-0.5)
+            }
+            _ => 0.0,
+        };
+        let triangle = Triangle(triangle(rows + leading.len(), leading.len() + 1, entry));
+        let mut solution = self.clone();
+        solution.fitted.values.resize(leading.len(), 0.0);
+        solution.fitted.covariance = Some(Covariance::new(&triangle, &vec![0.0; leading.len()], 0.0));
+        Ok(Some(solution))
     }
 }

@@ -94,7 +94,7 @@ impl Problem {
     }
 
     /// Whether the user fixes a mesh that is far finer than a fit starts with.
-    fn has_fine_mesh(&self) -> bool {
+    pub(crate) fn has_fine_mesh(&self) -> bool {
         self.fixed_nodes().is_some_and(|nodes| nodes > [2000, 2000, 100, 24][self.scope.spaces().len()])
     }
 

@@ -35,7 +35,11 @@ fn representation(problem: &Problem, earlier: &Solution, sought: &Sought) -> Rep
         && first.shape.intervals == representation.shape.intervals;
     // The pinn route takes no steps in a function, and a network starts as a spline.
     let takes_edges = representation.edges.is_empty() || !problem.asks_for_network();
-    if is_alike && takes_edges && new.form != Form::Network { representation.clone() } else { first }
+    if is_alike && takes_edges && representation.lattice.is_none() && new.form != Form::Network {
+        representation.clone()
+    } else {
+        first
+    }
 }
 
 impl Stage {

@@ -155,8 +155,10 @@ impl System {
                 } else {
                     self.with_flux(residual, index, &terms, line)
                 };
-                residual = rewritten
-                    .ok_or(Unsupported { line: Some(line), what: "this derivative of something that jumps" })?;
+                residual = rewritten.ok_or(Unsupported {
+                    line: Some(line),
+                    what: "a point source whose place is unknown, or this derivative of a jump",
+                })?;
             }
         }
         Ok(residual)
@@ -201,6 +203,10 @@ impl System {
             let factor = self.graph.partial(residual, term);
             let mut share = self.graph.ratio(factor, lead_factor);
             if let Some((_, position)) = self.switch(of) {
+                // Training does not find the place of a point source.
+                if self.graph.uses(position).any(Uses::PARAMETER) {
+                    return None;
+                }
                 share = self.graph.substitute(share, &[(x, position)]);
             }
             if factor == Id::ZERO || self.graph.uses(share).any(Uses::STATE) || self.graph.reads(share, x) {

@@ -4,10 +4,14 @@
 
 use crate::equations::Failure;
 use crate::grid::Grid;
+use crate::mesh::Mesh;
 use crate::model::{Model, Run, Solved, Work};
+use crate::probe::Probes;
 use crate::resolution::Resolution;
 
 const MOST_PASSES: usize = 14;
+/// So many of the probes stand for all, in finding how far an element is from the nearest.
+const MOST_PLACES: usize = 100;
 /// In two or three dimensions, the mesh stands once its passes have taken this many operations: a few seconds.
 const MOST_WORK: f64 = 3e9;
 /// A failed solve is retried on a mesh halved this many times.
@@ -47,6 +51,40 @@ impl Model {
             }
         }
         unreachable!("the passes are limited")
+    }
+
+    /// The roughness of each interval of each axis, from that of each element.
+    pub(crate) fn roughness(&self, mesh: &Mesh, mut by_element: Vec<f64>, probes: &Probes) -> Vec<Vec<f64>> {
+        // Each derivative in space magnifies what the elements miss.
+        let magnified = (mesh.degree() as f64).powi(probes.highest_space_order().min(2) as i32);
+        by_element.iter_mut().for_each(|rough| *rough *= magnified);
+        let Mesh::Region(region) = mesh else { return vec![by_element; mesh.grids().len()] };
+        let mut places: Vec<[f64; 3]> = probes.positions().collect();
+        places.dedup();
+        let distance = |a: [f64; 3], b: [f64; 3]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt();
+        let clearance = |at: [f64; 3]| {
+            let some = places.iter().step_by(places.len().div_ceil(MOST_PLACES).max(1));
+            some.map(|&place| distance(place, at)).reduce(f64::min).unwrap_or(0.0)
+        };
+        let sources: Vec<[f64; 3]> = self.sources.iter().map(|&site| region.sites[site].position).collect();
+        let fades = self.forgets && !probes.has_lumped();
+        // No element resolves a corner or a point source, but diffusion keeps their error within a few elements of them.
+        region.roughness(&by_element, |centre, widths| {
+            let (clear, width) = (
+                if fades || !sources.is_empty() { clearance(centre) } else { 0.0 },
+                widths.into_iter().fold(0.0, f64::max),
+            );
+            let is_excused = width < 0.4 * clear && sources.iter().any(|&at| distance(centre, at) < 1.2 * width);
+            widths.map(|width| {
+                if is_excused {
+                    0.0
+                } else if fades {
+                    (width / (0.5 * clear)).min(1.0).powi(2)
+                } else {
+                    1.0
+                }
+            })
+        })
     }
 }
 

@@ -50,7 +50,7 @@ pub struct Model {
     guess: Guess,
     pub(crate) domain: Domain,
     /// The sites at which point sources stand.
-    sources: Vec<usize>,
+    pub(crate) sources: Vec<usize>,
     time: Switches,
     derived: Vec<usize>,
     pub(crate) guards: Vec<Guard>,
@@ -373,7 +373,10 @@ impl Model {
             }
             survey.measure(&mut first.operator, &start.unknowns, 1.0, true);
         }
-        let roughness = self.roughness(&mesh, survey.roughness(mesh.fields(), &sizes.reached), run.probes);
+        let roughness = match resolution.is_fixed() && self.dimension() > 1 {
+            true => vec![Vec::new(); mesh.grids().len()],
+            false => self.roughness(&mesh, survey.roughness(mesh.fields(), &sizes.reached), run.probes),
+        };
         let Recorder { values, gradients, .. } = recorder;
         let undershoot = survey.undershoot();
         Ok(Solved {
@@ -405,25 +408,6 @@ impl Model {
         let evaluation = (at_node * points / 2 + 4 * at_points + 200) as f64 + solve * (2 + newton.groups) as f64;
         let Work { evaluations, factorisations, .. } = newton.work;
         Work { operations: evaluations as f64 * evaluation + factorisations as f64 * factor, ..newton.work }
-    }
-
-    /// The roughness of each interval of each axis, from that of each element.
-    fn roughness(&self, mesh: &Mesh, mut by_element: Vec<f64>, probes: &Probes) -> Vec<Vec<f64>> {
-        // Each derivative in space magnifies what the elements miss.
-        let magnified = (mesh.degree() as f64).powi(probes.highest_space_order().min(2) as i32);
-        by_element.iter_mut().for_each(|rough| *rough *= magnified);
-        let Mesh::Region(region) = mesh else { return vec![by_element; mesh.grids().len()] };
-        let distance = |a: [f64; 3], b: [f64; 3]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt();
-        let clearance = |&site: &usize| {
-            let at = region.sites[site].position;
-            (at, probes.positions().map(|probe| distance(probe, at)).fold(f64::INFINITY, f64::min))
-        };
-        // No element resolves a point source, but its error stays within about two of them.
-        let sources: Vec<([f64; 3], f64)> = self.sources.iter().map(clearance).collect();
-        let is_excused = |centre, width| {
-            sources.iter().any(|&(at, clear)| distance(centre, at) < 1.2 * width && width < 0.5 * clear)
-        };
-        region.roughness(&by_element, is_excused)
     }
 
     /// The steady or initial state: from the last one if there is one, and else from each guess in turn.

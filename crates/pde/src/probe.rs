@@ -51,6 +51,10 @@ impl Probes {
         self.probes.iter().filter(|probe| probe.state.is_field()).map(|probe| probe.position)
     }
 
+    pub(crate) fn has_lumped(&self) -> bool {
+        self.probes.iter().any(|probe| !probe.state.is_field())
+    }
+
     /// The transpose of reading a step: puts the weights of the probes that it reads on its stages, and says whether
     /// there were any. Those lie after a time; the first step also gives the rates at the start.
     pub(crate) fn spread_over_step<T: Linear>(

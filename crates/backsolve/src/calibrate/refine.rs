@@ -186,7 +186,16 @@ pub fn refine<'a>(
             return refined.ok_or(objective.failure);
         };
         let saturated = objective.resolutions.iter().any(pde::Resolution::is_saturated);
-        let affordable = if saturated { 0.05 } else { 1.0 } * MOST_LEVEL_WORK;
+        // In several dimensions the first mesh is soon saturated, and an estimate that is an sd off is worth a minute.
+        let is_far_off = objective.forward.looseness() > 1.0 && level.excess > 1.0 / SHARE_OF_SD;
+        let affordable = MOST_LEVEL_WORK
+            * if is_far_off {
+                4.0
+            } else if saturated {
+                0.05
+            } else {
+                1.0
+            };
         if level.excess <= 1.0 || fixed_mesh || tolerance <= TIGHTEST || objective.work() - work > affordable {
             // Convergence at a front is so slow that what is left is a few times the last move.
             level.shifts.iter_mut().filter(|_| saturated && level.excess > 1.0).for_each(|shift| *shift *= 4.0);

@@ -12,6 +12,9 @@ use faer::linalg::evd::tridiag::{tridiag_in_place, tridiag_in_place_scratch};
 use faer::linalg::qr::no_pivoting::factor::recommended_block_size;
 use faer::{Col, Mat, Par};
 
+/// The sd of the logarithm of unstated errors. Few readings cannot rule out that they are exact, and this prior then decides.
+const NOISE_SPREAD: f64 = 2.5;
+
 /// The readings with all but one field integrated out.
 pub struct Marginal<'a> {
     block: &'a Block,
@@ -53,8 +56,8 @@ impl Block {
 
 impl Marginal<'_> {
     /// The best amplitude for a kernel and, if it may `climb`, the best kernel from there. The errors are known up to
-    /// a factor within `noise`.
-    pub fn select(&self, start: &Kernel, noise: [f64; 2], may_climb: bool) -> Selection {
+    /// a factor, of which `noise` has the least, the likeliest and the greatest.
+    pub fn select(&self, start: &Kernel, noise: [f64; 3], may_climb: bool) -> Selection {
         // A kernel must fall off well within the modes.
         let shortest: Vec<f64> = self.block.counts.iter().map(|&count| 2.5 / frequency(count)).collect();
         let neighbours = |kernel: &Kernel| match may_climb && !shortest.is_empty() {
@@ -65,7 +68,7 @@ impl Marginal<'_> {
         climb(start, neighbours, |kernel| self.weigh(kernel, noise))
     }
 
-    fn weigh(&self, kernel: &Kernel, noise: [f64; 2]) -> Weighed {
+    fn weigh(&self, kernel: &Kernel, [least, likeliest, most]: [f64; 3]) -> Weighed {
         let covariance =
             gram(self.modes.as_ref(), &self.block.variances(&Choice { kernel: kernel.clone(), amplitude: 1.0 }));
         // With the data as the first column, the reflections turn them into the first unit vector.
@@ -84,7 +87,7 @@ impl Marginal<'_> {
         );
         let diagonals: Vec<[f64; 2]> =
             (1..size).rev().map(|k| [bordered[(k, k)], bordered[(k, k - 1)].powi(2)]).collect();
-        let middle = noise[1].min(1.0).max(noise[0]);
+        let middle = most.min(1.0).max(least);
         let weigh = |amplitude: f64| {
             // Elimination from the last row up ends in the first pivot, which divides the data.
             let (ratio, mut eliminated, mut volume, mut misfit) = ((amplitude / middle).powi(2), 0.0, 0.0, 0.0);
@@ -97,9 +100,13 @@ impl Marginal<'_> {
                 }
                 volume += product.ln();
             }
-            let factor = (misfit / self.readings).sqrt().clamp(noise[0], noise[1]);
+            let factor = (misfit / self.readings).sqrt().clamp(least, most.max(least));
             let evidence = -0.5 * (misfit / (factor * factor) + volume) - self.readings * factor.ln();
-            (amplitude * factor / middle, evidence + self.block.log_prior(kernel), factor)
+            (
+                amplitude * factor / middle,
+                evidence + self.block.log_prior(kernel) - 0.5 * ((factor / likeliest).ln() / NOISE_SPREAD).powi(2),
+                factor,
+            )
         };
         summed(kernel, amplitudes().map(weigh).collect())
     }

@@ -137,8 +137,8 @@ impl Region {
     }
 
     /// From each cell's roughness along each axis, that of each interval of each axis: its root mean square across
-    /// the box. A mesh has one number in all. Cells that `is_excused` names by their centre and width do not count.
-    pub fn roughness(&self, by_cell: &[f64], is_excused: impl Fn([f64; 3], f64) -> bool) -> Vec<Vec<f64>> {
+    /// the box. A mesh has one number in all. A cell counts along each axis as `weigh` says from its centre and widths.
+    pub fn roughness(&self, by_cell: &[f64], weigh: impl Fn([f64; 3], [f64; 3]) -> [f64; 3]) -> Vec<Vec<f64>> {
         let dimension = self.topology.dimension;
         let counts = self.grids.iter().map(Grid::cells).chain(self.grids.is_empty().then_some(1));
         let mut sums: Vec<Vec<[f64; 2]>> = counts.map(|count| vec![[0.0; 2]; count]).collect();
@@ -146,13 +146,15 @@ impl Region {
             for &cell in &zone.cells {
                 let frame = self.frame(cell as usize, zone.rule.reference.centre());
                 let width = |a: usize| frame.metric[a].iter().map(|slope| slope * slope).sum::<f64>().powf(-0.5);
-                let counts = f64::from(!is_excused(frame.position, (0..dimension).map(width).fold(0.0, f64::max)));
+                let weights =
+                    weigh(frame.position, std::array::from_fn(|axis| if axis < dimension { width(axis) } else { 0.0 }));
                 for (axis, rough) in by_cell[cell as usize * dimension..][..dimension].iter().enumerate() {
                     let [squares, volume] = match self.topology.cells {
                         Cells::Box { counts, .. } => &mut sums[axis][Topology::steps_of(counts, cell)[axis]],
                         Cells::Mesh(_) => &mut sums[0][0],
                     };
-                    (*squares, *volume) = (*squares + counts * frame.measure * rough * rough, *volume + frame.measure);
+                    (*squares, *volume) =
+                        (*squares + frame.measure * (weights[axis] * rough).powi(2), *volume + frame.measure);
                 }
             }
         }

@@ -20,6 +20,7 @@ use pde::{Failure, Resolution, Visited};
 const STEEPEST: f64 = 12.0;
 /// Unstated errors stop at this share of their readings' spread, since no field is known more closely.
 const LEAST_NOISE: f64 = 3e-4;
+const USUAL_NOISE: f64 = 0.03;
 const MOST_ITERATIONS: usize = 60;
 /// After so many steps the priors and the errors stand, lest they take turns for ever.
 const LAST_CHOICE: usize = 25;
@@ -241,6 +242,7 @@ impl Descent<'_> {
             .iter()
             .map(|group| LEAST_NOISE * group.scale / self.fit.sigmas[group.rows.start])
             .fold(rms / STEEPEST, f64::max);
+        let likeliest = USUAL_NOISE * groups[0].scale / self.fit.sigmas[0];
         for (index, piece) in self.layout.pieces.iter().enumerate() {
             // The last combination is chosen by the data, so it cannot speak for the prior.
             let last = point.rows() - 1;
@@ -254,7 +256,8 @@ impl Descent<'_> {
             kept.inspect(|kept| point.response.slopes.col_mut(last).copy_from(&kept.0));
             let Some(marginal) = marginal else { continue };
             let old = &self.fit.selections[index].choices[0].0;
-            let noise = if is_unstated && index == 0 { [least / widening, 1e3] } else { [1.0; 2] };
+            let noise =
+                if is_unstated && index == 0 { [least / widening, likeliest / widening, 1e3] } else { [1.0; 3] };
             let selection = marginal.select(&old.kernel, noise, may_climb);
             change = change.max(selection.change_from(old));
             point.widen_errors(selection.noise);

@@ -18,7 +18,8 @@ impl Mesh {
     ///
     /// A polygon cuts across the curved wall that it stands for, so a position a little outside is taken to the
     /// nearest facet. It may lie a hundredth of that facet's size away, and a further quarter of the size for each
-    /// radian that the wall turns from one facet to the next: twice the gap between a chord and its arc.
+    /// radian that the wall turns from one facet to the next: twice the gap between a chord and its arc. A curved
+    /// cell leaves no such gap, and allows the hundredth only.
     pub fn locate(&self, position: Point) -> Option<(usize, Point)> {
         self.enclosing(position).or_else(|| self.nearest(position))
     }
@@ -101,8 +102,8 @@ impl Mesh {
             None
         });
         let (distance, facet, reference) = best?;
-        (distance <= (REACH + self.turn(facet) / 4.0) * self.facet_size(facet))
-            .then_some((facet.cell as usize, reference))
+        let turn = if self.is_curved(facet.cell as usize) { 0.0 } else { self.turn(facet) };
+        (distance <= (REACH + turn / 4.0) * self.facet_size(facet)).then_some((facet.cell as usize, reference))
     }
 
     /// The facets, each in a box that reaches as far as it can attract a point.

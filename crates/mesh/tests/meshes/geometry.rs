@@ -83,6 +83,7 @@ fn a_sensor_on_a_curved_wall_is_taken_in_but_not_one_beyond_a_flat_wall() {
         assert!(mesh.enclosing(at(2.0)).is_none());
         let (cell, reference) = mesh.locate(at(2.0)).unwrap();
         (0..2).for_each(|axis| assert_near(mesh.map(cell, reference).0[axis], at(2.0)[axis], 0.04));
+        assert_eq!([2.001, 2.02].map(|radius| ring(shape, 4, true).locate(at(radius)).is_some()), [true, false]);
         assert!(mesh.locate([1.6, -0.001, 0.4]).is_some());
         for outside in [at(2.1), at(0.8), [1.6, -0.02, 0.4], [f64::NAN, 1.0, 0.4]] {
             assert!(mesh.locate(outside).is_none(), "{shape:?} {outside:?}");

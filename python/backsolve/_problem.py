@@ -1,7 +1,7 @@
 """Solving, simulating and checking one problem."""
 
 import pathlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from . import _native
@@ -21,6 +21,7 @@ class Keys(TypedDict, total=False):
     states: Sequence[str]
     inputs: Sequence[str]
     equations: str | Sequence[str]
+    model: Mapping[str, Any] | Callable[..., Any]
     domain: Mapping[str, Any]
     define: Mapping[str, Any]
     unknown: Mapping[str, Any]
@@ -52,6 +53,12 @@ def source_of(problem: ProblemLike, *layers: Mapping[str, Any]) -> _native.Sourc
 
 
 def _overlaid(source: _native.Source | None, keys: dict[str, Any]) -> _native.Source:
+    if "model" in keys:
+        from . import _black_box
+
+        keys["model"], code = _black_box.split(keys["model"])
+        if code:
+            return _black_box.attached(_overlaid(source, keys), **code)
     supplied = [native_table(table, str(name)) for name, table in keys.pop("tables", {}).items()]
     changes = dict(keys.pop("set", {}))
     if "seed" in keys:
@@ -94,7 +101,8 @@ def solve(
         **keys: `states`, `inputs`, `equations`, `domain`, `define`, `unknown`, `data` and `options`, as in a
             problem file. A DataFrame or a dict of arrays may stand for any `file`, or by itself under `data`.
             With `problem`, they change its entries. So do `seed`, `set={"data.0.sigma": 0.1}` and
-            `tables={"readings.csv": frame}`.
+            `tables={"readings.csv": frame}`. In place of equations, `model={"function": f, "outputs": ["y"]}` fits
+            a black box, which gets the unknowns and the inputs as keywords.
 
     Raises:
         InputError: The problem or a table is wrong.

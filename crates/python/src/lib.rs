@@ -7,6 +7,7 @@ mod errors;
 mod fit;
 mod outcome;
 mod run;
+mod scheme;
 mod source;
 mod tables;
 
@@ -46,6 +47,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(check_destination, module)?)?;
     module.add_function(wrap_pyfunction!(fit::fit, module)?)?;
     module.add_function(wrap_pyfunction!(outcome::compare, module)?)?;
+    scheme::register(module)?;
     module.add_class::<outcome::Outcome>()?;
     module.add_class::<source::Source>()?;
     module.add_class::<tables::Table>()

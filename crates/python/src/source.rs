@@ -94,7 +94,7 @@ pub fn assignments(overrides: Overrides) -> PyResult<Vec<String>> {
     overrides.iter().map(|(path, value)| Ok(format!("{path}={}", toml_value(value)?))).collect()
 }
 
-fn toml_table(keys: &Bound<PyDict>) -> PyResult<toml::Table> {
+pub fn toml_table(keys: &Bound<PyDict>) -> PyResult<toml::Table> {
     keys.iter().map(|(key, value)| Ok((key.extract()?, toml_value(&value)?))).collect()
 }
 

@@ -95,7 +95,13 @@ impl Differences {
                     .collect(),
             )
         };
-        let measured = [1e-3, 4e-3, 2e-2].into_iter().enumerate().find_map(along);
+        let mut measured: Option<HashMap<usize, f64>> = [1e-3, 4e-3, 2e-2].into_iter().enumerate().find_map(along);
+        // An unknown that lies far from zero, such as a date, may sweep the whole signal past. That is no noise.
+        let worst = |noise: &HashMap<usize, f64>| noise.values().copied().fold(0.0, f64::max);
+        for spacing in [3e-5, 1e-6] {
+            let Some(level) = measured.as_ref().map(worst).filter(|&level| level > 1e-3) else { break };
+            measured = along((0, spacing)).filter(|closer| worst(closer) < 0.1 * level).or(measured);
+        }
         measured.unwrap_or_else(|| self.outputs.iter().map(|&output| (output, ASSUMED_NOISE)).collect())
     }
 

@@ -2,6 +2,8 @@
 
 mod advice;
 mod bad_input;
+#[cfg(unix)]
+mod black_box;
 mod closed_forms;
 mod distributions;
 mod docs;

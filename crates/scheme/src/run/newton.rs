@@ -95,7 +95,7 @@ impl Root {
                 advance(&mut memory.values[variable.range()], share);
                 let is_shorter = step::forward(&self.body, memory, true).is_ok() && {
                     next.copy_from_slice(&memory.values[residual.range()]);
-                    factors.solve_many(sparsity, false, next, 1, next.len());
+                    factors.solve_many(sparsity, next, 1, next.len());
                     length(next) < (1.0 - 0.25 * share).powi(2) * length(correction)
                 };
                 if is_shorter {
@@ -159,7 +159,7 @@ impl Root {
         memory.tangents(directions.count).flat_map(|own| &mut own[step.out.range()]).for_each(|own| *own = -*own);
         let (factors, rights) =
             (memory.states[step.state].factors.get_or_insert_default(), &mut memory.tangents[step.out.start..]);
-        factors.solve_many(&self.colouring.sparsity, false, rights, directions.count, memory.stride);
+        factors.solve_many(&self.colouring.sparsity, rights, directions.count, memory.stride);
         Ok(())
     }
 

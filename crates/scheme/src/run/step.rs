@@ -118,7 +118,7 @@ pub fn tangent(steps: &[Step], memory: &mut Memory, directions: Directions) -> R
                 }
                 let factors = memory.states[*state].factors.get_or_insert_default();
                 for first in step.out.range().step_by(size) {
-                    factors.solve_many(sparsity, false, &mut memory.tangents[first..], count, memory.stride);
+                    factors.solve_many(sparsity, &mut memory.tangents[first..], count, memory.stride);
                 }
             }
             Kind::Root(root) => root.tangent(step, memory, directions)?,

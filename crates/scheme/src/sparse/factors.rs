@@ -1,14 +1,13 @@
-//! Factors of a square sparse matrix: a band's where the entries can be brought near the diagonal, else Cholesky's
-//! where the matrix allows, else a general LU. The analysis is made once for each pattern.
+//! Factors of a square sparse matrix, by the quickest method that its pattern and its values allow: three
+//! diagonals, a band once the unknowns are reordered, or the general factors.
 
-use super::{Lists, order};
+use super::general::{self, General};
+use super::order;
+use super::tridiagonal::Tridiagonal;
+use crate::moves::Moves;
 use band::Bordered;
 use band::lanes::{Lanes, WIDTH};
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::sparse::linalg::cholesky::{LltRef, SymbolicCholesky, factorize_symbolic_cholesky};
-use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_lu};
-use faer::sparse::{SparseColMatRef, SymbolicSparseColMatRef};
-use faer::{Conj, MatMut, Par, Side};
+use faer::MatMut;
 use std::sync::{Arc, OnceLock};
 
 /// Up to this reach a band beats the general factors, even where it is mostly empty.
@@ -27,7 +26,9 @@ pub struct Sparsity {
     pub size: usize,
     /// The row and the column of each entry.
     pub places: Arc<Vec<[u32; 2]>>,
-    layout: Layout,
+    /// For three diagonals, their offset and where each entry goes.
+    three: Option<(usize, Moves)>,
+    layout: OnceLock<Layout>,
 }
 
 #[derive(Debug)]
@@ -37,112 +38,51 @@ enum Layout {
     General(Box<General>),
 }
 
-#[derive(Debug)]
-struct General {
-    starts: Vec<u32>,
-    rows: Vec<u32>,
-    /// Where each entry is stored, and where the mirror image of each stored one is.
-    slots: Vec<u32>,
-    mirrors: Option<Vec<u32>>,
-    cholesky: OnceLock<Option<SymbolicCholesky<u32>>>,
-    lu: OnceLock<Option<SymbolicLu<u32>>>,
-}
-
 impl Sparsity {
     pub fn new(size: usize, places: Arc<Vec<[u32; 2]>>) -> Sparsity {
-        let reach = |rank: &dyn Fn(u32) -> u32| {
-            places.iter().map(|&[a, b]| rank(a).abs_diff(rank(b))).max().unwrap_or(0) as usize
+        let mut offsets = places.iter().map(|&[row, column]| row.abs_diff(column)).filter(|&offset| offset > 0);
+        let first = offsets.next().unwrap_or(1);
+        let place = |(entry, &[row, column]): (usize, &[u32; 2])| {
+            [entry, Tridiagonal::place(size, row as usize, column as usize)]
         };
-        let natural = reach(&|index| index);
-        let ranks = (natural > 4).then(|| order::narrowing(size, &places));
-        let reordered = ranks.as_ref().map_or(natural, |ranks| reach(&|index| ranks[index as usize]));
-        let (reach, ranks) = if 3 * reordered < 2 * natural { (reordered, ranks) } else { (natural, None) };
-        let layout = match reach <= WIDEST_BAND {
-            true => Layout::Band(reach, ranks),
-            false => Layout::General(General::new(size, &places).into()),
-        };
-        Sparsity { size, places, layout }
+        let three = offsets
+            .all(|offset| offset == first)
+            .then(|| (first as usize, Moves::new(places.iter().enumerate().map(place))));
+        Sparsity { size, places, three, layout: OnceLock::new() }
+    }
+
+    fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| {
+            let reach = |rank: &dyn Fn(u32) -> u32| {
+                self.places.iter().map(|&[a, b]| rank(a).abs_diff(rank(b))).max().unwrap_or(0) as usize
+            };
+            let natural = reach(&|index| index);
+            let ranks = (natural > 4).then(|| order::narrowing(self.size, &self.places));
+            let reordered = ranks.as_ref().map_or(natural, |ranks| reach(&|index| ranks[index as usize]));
+            let (reach, ranks) = if 3 * reordered < 2 * natural { (reordered, ranks) } else { (natural, None) };
+            if reach <= WIDEST_BAND {
+                Layout::Band(reach, ranks)
+            } else {
+                Layout::General(General::new(self.size, &self.places).into())
+            }
+        })
     }
 
     /// A rough count of the operations of one solve.
     pub fn work(&self) -> usize {
-        self.size * if let Layout::Band(reach, _) = self.layout { 8 + 3 * reach } else { 100 }
+        let in_band = |layout: &Layout| if let Layout::Band(reach, _) = layout { 8 + 3 * reach } else { 100 };
+        self.size * if self.three.is_some() { 6 } else { in_band(self.layout()) }
     }
-}
-
-impl General {
-    fn new(size: usize, places: &[[u32; 2]]) -> General {
-        let all = Lists::grouped(size, places.iter().map(|&[row, column]| [column, row]));
-        let columns = Lists::sets(size, usize::MAX, |column, set| set.extend(all.get(column))).unwrap_or(all);
-        General {
-            slots: places.iter().filter_map(|&[row, column]| columns.find(column, row)).collect(),
-            mirrors: columns.pairs().map(|[column, row]| columns.find(row, column)).collect(),
-            starts: columns.starts.iter().map(|&start| start as u32).collect(),
-            rows: columns.items,
-            cholesky: OnceLock::new(),
-            lu: OnceLock::new(),
-        }
-    }
-
-    fn factor(&self, entries: &[f64], numeric: &mut Numeric) -> Option<()> {
-        let (size, mut stored) = (self.starts.len() - 1, vec![0.0; self.rows.len()]);
-        self.slots.iter().zip(entries).for_each(|(&slot, entry)| stored[slot as usize] += entry);
-        let pattern = SymbolicSparseColMatRef::new_checked(size, size, &self.starts, None, &self.rows);
-        let is_mirrored = |(own, &mirror): (&f64, &u32)| (own - stored[mirror as usize]).abs() <= 1e-15 * own.abs();
-        if self.mirrors.as_ref().is_some_and(|mirrors| stored.iter().zip(mirrors).all(is_mirrored))
-            && let Some(symbolic) = self.cholesky.get_or_init(|| {
-                factorize_symbolic_cholesky(pattern, Side::Lower, Default::default(), Default::default()).ok()
-            })
-        {
-            // A Laplacian is as often written with a negative diagonal.
-            let sign = stored[0].signum();
-            let signed: Vec<f64> = stored.iter().map(|entry| sign * entry).collect();
-            let mut lower = if let Numeric::Cholesky(lower, _) = numeric { std::mem::take(lower) } else { Vec::new() };
-            lower.resize(symbolic.len_val(), 0.0);
-            let mut memory =
-                MemBuffer::new(symbolic.factorize_numeric_llt_scratch::<f64>(Par::Seq, Default::default()));
-            let (matrix, stack) = (SparseColMatRef::new(pattern, &signed), MemStack::new(&mut memory));
-            if symbolic
-                .factorize_numeric_llt(
-                    &mut lower,
-                    matrix,
-                    Side::Lower,
-                    Default::default(),
-                    Par::Seq,
-                    stack,
-                    Default::default(),
-                )
-                .is_ok()
-            {
-                *numeric = Numeric::Cholesky(lower, sign);
-                return Some(());
-            }
-        }
-        let symbolic = self.lu.get_or_init(|| factorize_symbolic_lu(pattern, Default::default()).ok()).as_ref()?;
-        let mut lu = if let Numeric::Lu(lu) = std::mem::take(numeric) { lu } else { NumericLu::new().into() };
-        let mut memory = MemBuffer::new(symbolic.factorize_numeric_lu_scratch::<f64>(Par::Seq, Default::default()));
-        let (matrix, stack) = (SparseColMatRef::new(pattern, &stored), MemStack::new(&mut memory));
-        symbolic.factorize_numeric_lu(&mut lu, matrix, Par::Seq, stack, Default::default()).ok()?;
-        *numeric = Numeric::Lu(lu);
-        Some(())
-    }
-}
-
-#[derive(Default)]
-enum Numeric {
-    #[default]
-    None,
-    /// With a size of 1 for each unknown.
-    Band(Box<Bordered>, Vec<f64>),
-    /// Of the matrix times a sign.
-    Cholesky(Vec<f64>, f64),
-    Lu(Box<NumericLu<u32, f64>>),
 }
 
 /// The factors of one matrix at a time.
 #[derive(Default)]
 pub struct Factors {
-    numeric: Numeric,
+    three: Option<Tridiagonal>,
+    is_three: bool,
+    /// With a size of 1 for each unknown.
+    band: Option<(Bordered, Vec<f64>)>,
+    general: general::Numeric,
     /// The entries that were factorised; none if that failed.
     entries: Vec<f64>,
     largest: f64,
@@ -166,11 +106,24 @@ impl Factors {
         }
         self.entries.clear();
         self.largest = Some(largest(entries)).filter(|largest| !largest.is_nan()).ok_or(Trouble::NotFinite)?;
-        if let (Layout::Band(reach, _), Numeric::None) = (&sparsity.layout, &self.numeric) {
-            self.numeric = Numeric::Band(Bordered::banded(sparsity.size, *reach).into(), vec![1.0; sparsity.size]);
-        }
-        let is_regular = match (&sparsity.layout, &mut self.numeric) {
-            (Layout::Band(_, ranks), Numeric::Band(band, sizes)) => {
+        self.is_three = sparsity.three.as_ref().is_some_and(|(stride, moves)| {
+            let three = self.three.get_or_insert_with(|| Tridiagonal::new(sparsity.size, *stride));
+            three.entries.fill(0.0);
+            moves.add::<false>(entries, &mut three.entries);
+            three.factor()
+        });
+        (self.is_three || self.factor_with_pivots(sparsity, entries))
+            .then(|| self.entries.extend(entries))
+            .ok_or(Trouble::Singular)
+    }
+
+    fn factor_with_pivots(&mut self, sparsity: &Sparsity, entries: &[f64]) -> bool {
+        match sparsity.layout() {
+            Layout::General(general) => general.factor(entries, &mut self.general).is_some(),
+            Layout::Band(reach, ranks) => {
+                let (band, sizes) = self
+                    .band
+                    .get_or_insert_with(|| (Bordered::banded(sparsity.size, *reach), vec![1.0; sparsity.size]));
                 band.clear();
                 for (place, entry) in sparsity.places.iter().zip(entries) {
                     let [row, column] = ranks.as_ref().map_or(*place, |ranks| place.map(|index| ranks[index as usize]));
@@ -178,10 +131,7 @@ impl Factors {
                 }
                 band.factor(sizes)
             }
-            (Layout::General(general), numeric) => general.factor(entries, numeric).is_some(),
-            _ => false,
-        };
-        is_regular.then(|| self.entries.extend(entries)).ok_or(Trouble::Singular)
+        }
     }
 
     /// Solves with the matrix or its transpose in place, and checks the solution.
@@ -189,7 +139,7 @@ impl Factors {
         let right = Some(largest(vector)).filter(|largest| !largest.is_nan()).ok_or(Trouble::NotFinite)?;
         self.right.clear();
         self.right.extend(&*vector);
-        self.solve_many(sparsity, transposed, vector, 1, sparsity.size);
+        self.solve_one(sparsity, transposed, vector);
         let solution = largest(vector);
         let is_suspect = CANCELLED * solution * self.largest > 1e-2 * right;
         match solution.is_nan() || (is_suspect && self.has_cancelled(sparsity, transposed, vector)) {
@@ -208,69 +158,58 @@ impl Factors {
         terms.iter().zip(&self.right).all(|(terms, right)| right.abs() <= CANCELLED * terms)
     }
 
-    /// Solves for `count` vectors that start `stride` apart.
-    pub fn solve_many(
-        &mut self,
-        sparsity: &Sparsity,
-        transposed: bool,
-        vectors: &mut [f64],
-        count: usize,
-        stride: usize,
-    ) {
+    fn solve_one(&mut self, sparsity: &Sparsity, transposed: bool, vector: &mut [f64]) {
+        if let Some(three) = self.three.as_ref().filter(|_| self.is_three) {
+            return three.solve(transposed, vector);
+        }
+        let solve = |vector: &mut [f64]| {
+            self.band
+                .iter()
+                .for_each(|(band, _)| if transposed { band.solve_transposed(vector) } else { band.solve(vector) })
+        };
+        match sparsity.layout() {
+            Layout::General(general) => {
+                general.solve(&self.general, transposed, MatMut::from_column_major_slice_mut(vector, sparsity.size, 1))
+            }
+            Layout::Band(_, None) => solve(vector),
+            Layout::Band(_, Some(ranks)) => {
+                self.ordered.resize(sparsity.size, 0.0);
+                ranks.iter().zip(&*vector).for_each(|(&rank, &own)| self.ordered[rank as usize] = own);
+                solve(&mut self.ordered);
+                ranks.iter().zip(vector).for_each(|(&rank, own)| *own = self.ordered[rank as usize]);
+            }
+        }
+    }
+
+    /// Solves for `count` vectors that start `stride` apart, several at once in SIMD lanes.
+    pub fn solve_many(&mut self, sparsity: &Sparsity, vectors: &mut [f64], count: usize, stride: usize) {
         let size = sparsity.size;
-        match (&sparsity.layout, &self.numeric) {
-            (Layout::Band(_, ranks), Numeric::Band(band, _)) => {
-                let rank = |index: usize| ranks.as_ref().map_or(index, |ranks| ranks[index] as usize);
-                let solve =
-                    |vector: &mut [f64]| if transposed { band.solve_transposed(vector) } else { band.solve(vector) };
-                let mut first = 0;
-                while count - first > 1 && !transposed {
-                    let (group, width) = (&mut vectors[first * stride..], WIDTH.min(count - first));
-                    self.lanes.resize(size, Lanes::default());
-                    for index in 0..size {
-                        self.lanes[rank(index)].0 =
-                            std::array::from_fn(|lane| group[lane.min(width - 1) * stride + index]);
-                    }
-                    band.solve(&mut self.lanes);
-                    for lane in 0..width {
-                        (0..size).for_each(|index| group[lane * stride + index] = self.lanes[rank(index)].0[lane]);
-                    }
-                    first += width;
-                }
-                for own in first..count {
-                    let vector = &mut vectors[own * stride..][..size];
-                    if ranks.is_none() {
-                        solve(vector);
-                        continue;
-                    }
-                    self.ordered.resize(size, 0.0);
-                    (0..size).for_each(|index| self.ordered[rank(index)] = vector[index]);
-                    solve(&mut self.ordered);
-                    (0..size).for_each(|index| vector[index] = self.ordered[rank(index)]);
-                }
+        let ranks = match (!self.is_three).then(|| sparsity.layout()) {
+            _ if count == 1 => return self.solve_one(sparsity, false, &mut vectors[..size]),
+            Some(Layout::General(general)) => {
+                return general.solve(
+                    &self.general,
+                    false,
+                    MatMut::from_column_major_slice_with_stride_mut(vectors, size, count, stride),
+                );
             }
-            (Layout::General(general), numeric) => {
-                let mut columns = MatMut::from_column_major_slice_with_stride_mut(vectors, size, count, stride);
-                if let (Numeric::Cholesky(lower, sign), Some(Some(symbolic))) = (numeric, general.cholesky.get()) {
-                    columns *= faer::Scale(*sign);
-                    let mut memory = MemBuffer::new(symbolic.solve_in_place_scratch::<f64>(count, Par::Seq));
-                    LltRef::new(symbolic, lower).solve_in_place_with_conj(
-                        Conj::No,
-                        columns,
-                        Par::Seq,
-                        MemStack::new(&mut memory),
-                    );
-                } else if let (Numeric::Lu(lu), Some(Some(symbolic))) = (numeric, general.lu.get()) {
-                    let mut memory = MemBuffer::new(symbolic.solve_in_place_scratch::<f64>(count, Par::Seq));
-                    let solve = if transposed {
-                        LuRef::solve_transpose_in_place_with_conj
-                    } else {
-                        LuRef::solve_in_place_with_conj
-                    };
-                    solve(LuRef::new_unchecked(symbolic, lu), Conj::No, columns, Par::Seq, MemStack::new(&mut memory));
-                }
+            Some(Layout::Band(_, ranks)) => ranks.as_deref(),
+            None => None,
+        };
+        let rank = |index: usize| ranks.map_or(index, |ranks| ranks[index] as usize);
+        self.lanes.resize(size, Lanes::default());
+        for first in (0..count).step_by(WIDTH) {
+            let (group, width) = (&mut vectors[first * stride..], WIDTH.min(count - first));
+            for index in 0..size {
+                self.lanes[rank(index)].0 = std::array::from_fn(|lane| group[lane.min(width - 1) * stride + index]);
             }
-            _ => {}
+            match self.is_three {
+                true => self.three.iter().for_each(|three| three.solve(false, &mut self.lanes)),
+                false => self.band.iter().for_each(|(band, _)| band.solve(&mut self.lanes)),
+            }
+            for lane in 0..width {
+                (0..size).for_each(|index| group[lane * stride + index] = self.lanes[rank(index)].0[lane]);
+            }
         }
     }
 }

@@ -2,7 +2,9 @@
 
 mod colouring;
 mod factors;
+mod general;
 mod order;
+mod tridiagonal;
 
 pub use colouring::Colouring;
 pub use factors::{Factors, Sparsity, Trouble, largest};

@@ -62,6 +62,13 @@ fn of_arrangements() {
 
 #[test]
 fn of_solves_in_every_layout() {
+    // Seven systems interleaved; and a diagonal so weak that it needs pivots.
+    for (stride, diagonal) in [(7, 2.0), (1, -0.7), (7, -0.7)] {
+        check(|tape, [a, b, c]| {
+            let diagonal = grid(tape, 28) * 0.01 + diagonal + b;
+            Matrix::diagonals(tape, 28, &[(0, &diagonal), (stride, &-a), (-stride, &(c + 0.8))]).solve(grid(tape, 28))
+        });
+    }
     check(|tape, [a, b, c]| {
         let k = law(0, &grid(tape, 21));
         let matrix =

@@ -16,6 +16,13 @@ fn arrangements_put_entries_where_numpy_does() {
 
 #[test]
 fn a_solve_inverts_a_product_in_every_layout() {
+    for (stride, diagonal) in [(1, 2.0), (7, 2.0), (1, 0.0), (5, 1e-14)] {
+        let found = values(|tape, _| {
+            let matrix = Matrix::diagonals(tape, 40, &[(0, &diagonal), (stride, &-1.1), (-stride, &0.9)]);
+            matrix.solve(matrix.times(grid(tape, 40))) - grid(tape, 40)
+        });
+        assert_close(&found.unwrap(), &[0.0; 40], 1e-9);
+    }
     for (side, diagonal, drift) in [(5, 4.0, 0.3), (30, 4.0, 0.0), (30, 4.0, 0.3), (30, 0.37, 0.0)] {
         let found = values(|tape, _| {
             let matrix = five_point(side, &tape.number(diagonal), &tape.number(drift));

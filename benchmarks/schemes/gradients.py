@@ -81,10 +81,14 @@ def law(n: int, **form: Any) -> Objective:
     return s.objective()
 
 
-def stochastic(n: int, by_entry: bool = True) -> Objective:
+def stochastic(n: int, way: str) -> Objective:
     s = Scheme()
     X = np.exp(s.function("X", [f"z{k}" for k in range(10)], 0, **NETWORK)(*NOISE))
-    s.minimise(abs(np.sort(s.map(lambda own: middle(s, own, n, by_entry), X)) - np.sort(SAMPLES)).mean())
+    if way == "batch":
+        u = s.solve_tridiagonal(-X, 2 * X, -X, np.full((n - 1, 64), 2 / n**2))[n // 2 - 1]
+    else:
+        u = s.map(lambda own: middle(s, own, n, way == "one by one"), X)
+    s.minimise(abs(np.sort(u) - np.sort(SAMPLES)).mean())
     return s.objective()
 
 
@@ -104,8 +108,9 @@ def beside_jax() -> None:
         ("field", lambda: field(100), in_jax.field),
         ("law, at the guess", lambda: law(100), in_jax.law),
         ("law, at the answer", lambda: law(100), in_jax.law),
-        ("distribution", lambda: stochastic(100), in_jax.stochastic),
-        ("distribution, as a factor", lambda: stochastic(100, False), in_jax.stochastic),
+        ("distribution, in a batch", lambda: stochastic(100, "batch"), in_jax.stochastic),
+        ("distribution, one by one", lambda: stochastic(100, "one by one"), in_jax.stochastic),
+        ("distribution, as a factor", lambda: stochastic(100, "factor"), in_jax.stochastic),
     ]
     print(f"{'':26}{'ours, us':>10}{'JAX, us':>10}{'ratio':>8}{'set-up, ms':>12}{'JAX, ms':>10}")
     for name, build, peer in jobs:

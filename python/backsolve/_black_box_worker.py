@@ -17,7 +17,7 @@ def attempt(function: Callable[..., Any], arguments: dict[str, Any]) -> tuple[bo
         return True, function(**arguments)
     except (Exception, SystemExit) as error:  # noqa: BLE001  Any failure of a run is a rejected step.
         where = traceback.extract_tb(error.__traceback__)[-1]
-        return False, f"raised {type(error).__name__} at {os.path.basename(where.filename)}:{where.lineno}: {error}"
+        return False, f"raised {type(error).__name__} in `{where.name}`, on line {where.lineno}: {error}"
 
 
 def end_with(parent: int) -> None:

@@ -52,7 +52,7 @@ def test_runs_that_raise_crash_hang_or_print_are_survived(tmp_path):
         (lambda a, k, t: None, backsolve.InputError, "must return"),
         (lambda a, k, t: t[1:], backsolve.ConvergenceError, "19 rows for 20"),
         (lambda a, k, t: t * np.nan, backsolve.ConvergenceError, "no finite value for `y` at t = 0.2"),
-        (lambda a, k, t: t[99], backsolve.ConvergenceError, "IndexError at test_black_box.py"),
+        (lambda a, k, t: t[99], backsolve.ConvergenceError, "raised IndexError .* index 99"),
         (lambda a, k, t, lock=threading.Lock(): t, backsolve.InputError, "isolate=False"),  # noqa: B008
     ],
 )

@@ -60,6 +60,14 @@ def test_matrices_are_scipys():
     )
 
 
+def test_tridiagonal_systems_are_solved_along_the_first_axis():
+    s = Scheme()
+    found = s.simulate(s.solve_tridiagonal(-1, s.number("k", 3) + KNOWN[0], KNOWN[1:], KNOWN))
+    for column, right in enumerate(KNOWN.T):
+        matrix = np.diag([-1, -1], -1) + (3 + KNOWN[0, column]) * np.eye(3) + np.diag(right[1:], 1)
+        np.testing.assert_allclose(matrix @ found[:, column], right)
+
+
 MISTAKES = [
     ("`add`.*shapes \\[3\\] and \\[2\\]", lambda s, u: u + u[1:]),
     ("`index`.*out of bounds", lambda s, u: u[3]),

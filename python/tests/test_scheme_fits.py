@@ -80,7 +80,7 @@ def test_custom_operations_are_checked_and_fitted_through():
     assert bessel.check(r) and blur.check(r)
     assert not wrong.check(r) and wrong.check(r).worst == "the gradient in input 0"
     s = Scheme()
-    s.observe("y", blur(s.number("a", 1) * bessel(s.number("k", 1.5) * r)), noisy(blur(3 * bessel(2 * r)), 0.02))
+    s.observe("y", blur(s.number("a", 1) * bessel(s.number("k", 1.5, range=(0, np.inf)) * r)), noisy(blur(3 * bessel(2 * r)), 0.02))
     assert_covers(s.solve(), a=3, k=2)
 
 
@@ -117,6 +117,7 @@ def test_a_loss_with_kinks_reaches_the_minimum_of_a_linear_programme():
     assert result.unknowns["b"].determined and result.unknowns["b"].sd is None
 
 
+@pytest.mark.filterwarnings("ignore:The fit has no error bars")
 @pytest.mark.parametrize("form", ["spline", "network"])
 def test_a_function_under_a_loss_of_ones_own(form):
     x, s = np.linspace(2, 5, 60), Scheme()

@@ -87,7 +87,7 @@ class Array(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator["Array"]:
         return (self[index] for index in range(len(self)))
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:  # noqa: PLE0304  It always raises.
         _no_value("decide an `if`, or go to Python's min or max", "use np.where, np.minimum and np.maximum")
 
     def __float__(self) -> NoReturn:

@@ -87,6 +87,17 @@ class Scheme:
         """A matrix from a sparse one of SciPy's, or from a dense array."""
         return matrix_on(self._tape, values)
 
+    def solve_tridiagonal(self, below: Any, diagonal: Any, above: Any, right: Any) -> Array:
+        """Solves along the first axis of `right`, for all its other axes at once: a batch, or one sweep of an
+        alternating-direction scheme. The diagonals broadcast to its shape, and the outer two to one row fewer."""
+        sides = on(self._tape, right)
+        if sides.size == 0 or sides.ndim == 0:
+            raise InputError(f"`solve_tridiagonal`: the right side has shape {sides.shape}; give one for each row")
+        stride, outer = sides.size // len(sides), (len(sides) - 1, *sides.shape[1:])
+        given = {-stride: (below, outer), 0: (diagonal, sides.shape), stride: (above, outer)}
+        spread: Any = {offset: np.broadcast_to(self.array(own), shape) for offset, (own, shape) in given.items()}
+        return self.diags({offset: own.ravel() for offset, own in spread.items()}).solve(sides.ravel()).reshape(sides.shape)
+
     def _body(self, function: Callable[..., Any], firsts: Any, record: Callable[..., list[_native.Array]]) -> Any:
         is_several = isinstance(firsts, tuple)
 

@@ -14,7 +14,8 @@ X = s.function("X", of="u", guess=1, range=(0, np.inf), form="network")
 def residual(u: Array) -> Array:
     whole = np.pad(u, 1)
     slope, bend = (whole[2:] - whole[:-2]) * n / 2, np.diff(whole, 2) * n**2
-    return X.derivative()(u) * slope**2 + X(u) * bend - f
+    # Calling X at the ends too makes it span u = 0.
+    return X.derivative()(u) * slope**2 + X(whole)[1:-1] * bend - f
 
 
 s.observe("state", s.root(residual, np.zeros(n - 1)), x * (1 - x), at={"x": x})

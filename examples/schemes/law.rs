@@ -16,7 +16,8 @@ pub fn solve() -> Result<Solution, Error> {
     let u = scheme.tape().vector(vec![0.0; n - 1]).root(|u| {
         let whole = u.pad(0, 0.0, 0.0);
         let (slope, bend) = ((whole.slice(2..) - whole.slice(..-2)) / (2.0 * h), whole.diff(0).diff(0) / (h * h));
-        law.derivative(0).of(u) * slope.pow(2.0) + law.of(u) * bend - at_nodes(source)
+        // Calling the law at the ends too makes it span u = 0.
+        law.derivative(0).of(u) * slope.pow(2.0) + law.of(&whole).slice(1..-1) * bend - at_nodes(source)
     });
     scheme.observe("state", &u, Observed::values(at_nodes(|x| x * (1.0 - x))).at("x", at_nodes(|x| x)))?;
     scheme.solve()

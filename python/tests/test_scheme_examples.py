@@ -27,7 +27,6 @@ def test_field():
     assert error(example("field")["result"].predict(x=x)["X"], 1 / (1 + x**2)) < 1e-4
 
 
-@pytest.mark.filterwarnings("ignore:`X` is used for u from 0 to")
 def test_law():
     u = np.linspace(0, 0.25, 101)
     assert error(example("law")["result"].predict(u=u)["X"], 1 + 1 / (1 + 100 * u**2)) < 1e-4

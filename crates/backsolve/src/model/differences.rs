@@ -13,14 +13,13 @@ use std::collections::HashMap;
 
 type Run<'a> = &'a (dyn Fn(&[f64]) -> Outcome + Sync);
 
-const SIXTH_DIFFERENCE: [f64; 7] = [1.0, -6.0, 15.0, -20.0, 15.0, -6.0, 1.0];
 const ROUNDING: f64 = 1e-15;
-/// The noise where it cannot be measured: that of six printed digits.
-const ASSUMED_NOISE: f64 = 1e-6;
+/// The noise where it cannot be measured: that of four printed digits.
+const ASSUMED_NOISE: f64 = 1e-4;
 /// Where runs are made, in steps. The first two that lie in range and succeed give a parabola.
 const OFFSETS: [f64; 8] = [1.0, -1.0, 2.0, -2.0, 0.6, -0.6, 1.4, -1.4];
-/// An effect must be this many times its error to count.
-const MARGIN: f64 = 3.0;
+/// An effect must be this many times its error to count. Rounding to so many digits varies threefold with the values.
+const MARGIN: f64 = 5.0;
 
 pub struct Differences {
     /// The guess and the range of each unknown that the model reads.
@@ -73,7 +72,13 @@ impl Differences {
                 };
                 run(&x.iter().enumerate().map(moved).collect::<Vec<_>>()).ok()
             };
-            let runs = (0..7).into_par_iter().map(point).collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
+            let point = |k: usize| point(k).map(|values| (k as f64, values));
+            let first: Vec<_> = (0..7).into_par_iter().map(point).collect();
+            let found = first.into_iter().chain((7..14).map(point)).flatten().take(7);
+            let (places, runs): (Vec<f64>, Vec<_>) = found.unzip();
+            (runs.len() == 7).then_some(())?;
+            let weight = |own: &f64| 1.0 / places.iter().filter(|other| *other != own).map(|other| own - other).product::<f64>();
+            let weights: Vec<f64> = places.iter().map(weight).collect();
             let rows = || 0..self.outputs.len();
             // Values that are printed coarsely do not move at all over short steps.
             let is_coarse = |row: &usize| {
@@ -82,7 +87,7 @@ impl Differences {
             let moving = rows().filter(|&row| runs[6][row] != runs[0][row]).count();
             (attempt == 2 || 2 * rows().filter(is_coarse).count() < moving).then_some(())?;
             let sixth = |row: usize| {
-                SIXTH_DIFFERENCE.iter().zip(&runs).map(|(weight, run)| weight * run[row]).sum::<f64>() / 924f64.sqrt()
+                weights.iter().zip(&runs).map(|(weight, run)| weight * run[row]).sum::<f64>() / length(weights.iter().copied())
             };
             let (noise, sizes) =
                 (self.sizes_of_outputs(rows().map(sixth)), self.sizes_of_outputs(runs[0].iter().copied()));
@@ -156,7 +161,7 @@ impl Differences {
             let noise = (values.len() as f64).sqrt() / step * if a * b < 0.0 { 0.7 } else { 2.5 };
             // The third derivative is taken to stand to the second as the second does to the first.
             let bent = ((bend * step).powi(2) - 3.0 * noise * noise).max(0.0);
-            let truncation = bent / slope.max(bent.sqrt()).max(f64::MIN_POSITIVE);
+            let truncation = (a * b / (step * step)).abs() * bent / slope.max(bent.sqrt()).max(f64::MIN_POSITIVE);
             let error = noise + truncation;
             if best.as_ref().is_none_or(|best| error < best.error) {
                 best = Some(Column { slopes, error });

@@ -106,7 +106,11 @@ impl Weighted {
     fn backward(&self, calls: &[(&[u8], &[f64])], arguments: &[&[f64]], parameters: &[f64], sink: &mut Sink<f64>) {
         let wanted: Vec<Vec<usize>> = calls.iter().map(|call| axes(call.0)).collect();
         self.with_pass(&wanted, arguments, parameters, |pass, jet, channels| {
-            pass.adjoint.reset_like(pass.tape.output());
+            // Newton's method needs one derivative more than the gradient does. If those wanted lead, the rest are left out.
+            let is_longer = channels.iter().all(|&channel| channel + 1 < jet.channels());
+            let shorter = is_longer.then(|| Jet::new(&wanted)).flatten().filter(|own| (0..own.channels()).all(|k| own.axes(k) == jet.axes(k)));
+            let jet = shorter.as_ref().unwrap_or(jet);
+            pass.adjoint.reset(jet.channels(), 1, arguments[0].len());
             for (&channel, (orders, weights)) in channels.iter().zip(calls) {
                 let scale = self.scale(orders);
                 pass.adjoint

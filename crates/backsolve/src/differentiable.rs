@@ -44,6 +44,10 @@ pub struct Argument {
 impl Problem {
     /// The forward model, solved to this relative tolerance.
     pub fn differentiable(&self, tolerance: f64) -> Result<Differentiable, Error> {
+        if let Some(large) = self.scope.sought.iter().find(|sought| sought.declared.is_large()) {
+            let message = "a differentiable model takes functions of up to 900 coefficients";
+            return Err(large.declared.name.origin.error(&self.source, message, "give it a smaller `size`"));
+        }
         let first = Differentiable::new(self.clone(), tolerance)?;
         if self.scope.sought.is_empty() {
             return Ok(first);

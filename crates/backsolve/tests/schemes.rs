@@ -108,13 +108,7 @@ fn a_black_box_gives_the_estimates_and_verdicts_of_its_formula_however_it_prints
         ));
         // A place that lies far from zero needs a step that is a tiny share of it.
         let bell = |x: &[f64], t: f64| x[0] * (-(t + 2000.0 - x[1]).powi(2)).exp();
-        assert_alike(&both(
-            "a*exp(-(t + 2000 - m)^2)",
-            "a = 1, m = 2001.7",
-            digits,
-            bell,
-            &[2.0, 2002.0],
-        ));
+        assert_alike(&both("a*exp(-(t + 2000 - m)^2)", "a = 1, m = 2001.7", digits, bell, &[2.0, 2002.0]));
         let tied = both(
             "a*exp(-b*sqrt(c)*t) + 1e-300*d",
             "a = 1, b = 0.5, c = 3, d = 1",

@@ -2,7 +2,7 @@
 
 use crate::Real;
 
-/// A block's points are a multiple of this: two of the widest vectors in single precision.
+/// Two of the widest vectors in single precision. A block's points are a multiple of it, or in double of half of it.
 pub const LANES: usize = 32;
 const CACHE_LINE: usize = 64;
 
@@ -17,9 +17,10 @@ pub struct Block<T> {
 }
 
 impl<T: Real> Block<T> {
-    /// Takes this shape, with `points` rounded up to a multiple of [`LANES`]. The content is left over from before.
+    /// Takes this shape, with `points` rounded up to whole vectors. The content is left over from before.
     pub fn reshape(&mut self, channels: usize, width: usize, points: usize) {
-        (self.channels, self.width, self.points) = (channels, width, points.next_multiple_of(LANES));
+        (self.channels, self.width, self.points) =
+            (channels, width, points.next_multiple_of(LANES * size_of::<f32>() / size_of::<T>()));
         let needed = channels * width * self.points + CACHE_LINE;
         if self.storage.len() < needed {
             self.storage.resize(needed, T::default());

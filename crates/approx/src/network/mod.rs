@@ -158,6 +158,7 @@ impl Network {
     }
 
     /// Pulls the `adjoint` of the output back through the latest forward pass, which may be done repeatedly.
+    /// For a gradient, the jet and the adjoint may have only the leading channels of that pass.
     /// `offset` is the index in the sink of this network's first parameter. Returns the adjoint of the input, if
     /// `to_input` asks for it.
     #[expect(clippy::too_many_arguments, reason = "the forward pass's arguments, and where the results go")]

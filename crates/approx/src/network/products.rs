@@ -137,7 +137,7 @@ fn dot_tile<T: Real, S: Simd, const I: usize, const O: usize>(
 ) -> [[Vector<T, S>; O]; I] {
     let (points, lanes) = (input.points(), Vector::<T, S>::LEN);
     let mut sums = [[splat::<T, S>(simd, 0.0); O]; I];
-    for channel in 0..input.channels() {
+    for channel in 0..delta.channels() {
         let (left, right) = (&input.channel(channel)[i * points..], &delta.channel(channel)[o * points..]);
         let left: [&[T]; I] = std::array::from_fn(|r| &left[r * points..][..points]);
         let right: [&[T]; O] = std::array::from_fn(|c| &right[c * points..][..points]);

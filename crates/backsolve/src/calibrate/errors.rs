@@ -53,8 +53,13 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Prior
         let sum: f64 = residuals.iter().map(|r| r * r).sum();
         let stated = !matches!(group.series.sigma, Sigma::Unstated);
         let excess = (stated && noise::chance_of_misfit(sum, freedom) < DOUBT).then(|| (sum / freedom.max(1.0)).sqrt());
-        let is_plain =
-            !stated && !is_numerical && !group.series.log && !group.series.censoring.iter().any(|&side| side != 0);
+        // Where the readings are all one number, the values are the residuals themselves.
+        let varies = group.series.values.iter().any(|&value| value != group.series.values[0]);
+        let is_plain = !stated
+            && varies
+            && !is_numerical
+            && !group.series.log
+            && !group.series.censoring.iter().any(|&side| side != 0);
         let growing = is_plain
             .then(|| noise::growing_variances(residuals, &refined.values[group.rows.clone()], freedom))
             .flatten();

@@ -77,7 +77,8 @@ impl Differences {
             let found = first.into_iter().chain((7..14).map(point)).flatten().take(7);
             let (places, runs): (Vec<f64>, Vec<_>) = found.unzip();
             (runs.len() == 7).then_some(())?;
-            let weight = |own: &f64| 1.0 / places.iter().filter(|other| *other != own).map(|other| own - other).product::<f64>();
+            let weight =
+                |own: &f64| 1.0 / places.iter().filter(|other| *other != own).map(|other| own - other).product::<f64>();
             let weights: Vec<f64> = places.iter().map(weight).collect();
             let rows = || 0..self.outputs.len();
             // Values that are printed coarsely do not move at all over short steps.
@@ -87,7 +88,8 @@ impl Differences {
             let moving = rows().filter(|&row| runs[6][row] != runs[0][row]).count();
             (attempt == 2 || 2 * rows().filter(is_coarse).count() < moving).then_some(())?;
             let sixth = |row: usize| {
-                weights.iter().zip(&runs).map(|(weight, run)| weight * run[row]).sum::<f64>() / length(weights.iter().copied())
+                weights.iter().zip(&runs).map(|(weight, run)| weight * run[row]).sum::<f64>()
+                    / length(weights.iter().copied())
             };
             let (noise, sizes) =
                 (self.sizes_of_outputs(rows().map(sixth)), self.sizes_of_outputs(runs[0].iter().copied()));

@@ -108,7 +108,11 @@ impl Weighted {
         self.with_pass(&wanted, arguments, parameters, |pass, jet, channels| {
             // Newton's method needs one derivative more than the gradient does. If those wanted lead, the rest are left out.
             let is_longer = channels.iter().all(|&channel| channel + 1 < jet.channels());
-            let shorter = is_longer.then(|| Jet::new(&wanted)).flatten().filter(|own| (0..own.channels()).all(|k| own.axes(k) == jet.axes(k)));
+            let is_longer = is_longer && matches!(sink, Sink::Gradient(_));
+            let shorter = is_longer
+                .then(|| Jet::new(&wanted))
+                .flatten()
+                .filter(|own| (0..own.channels()).all(|k| own.axes(k) == jet.axes(k)));
             let jet = shorter.as_ref().unwrap_or(jet);
             pass.adjoint.reset(jet.channels(), 1, arguments[0].len());
             for (&channel, (orders, weights)) in channels.iter().zip(calls) {

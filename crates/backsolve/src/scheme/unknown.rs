@@ -138,6 +138,12 @@ impl Scheme {
         let table = |key: &str, value: toml::Table| toml::Table::from_iter([(key.to_string(), value.into())]);
         let text = table("unknown", table(name, keys.clone())).to_string();
         let declared = Spec::read(&mut Source::text(&text).named("the scheme"))?.unknowns.remove(0);
+        if declared.is_large() {
+            return Err(Error::input(
+                format!("`{name}` is too large for a scheme"),
+                "give it at most 900 coefficients",
+            ));
+        }
         Ok(Entry { name: name.into(), keys, declared, count })
     }
 

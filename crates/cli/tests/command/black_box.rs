@@ -6,7 +6,9 @@ use crate::{Folder, assert_close, figure, table};
 const AT_POINTS: &str = r#"awk -v a="$1" -v k="$2" 'NR == 1 { print "y" } NR > 1 { print a * exp(-k * $1) }' "$3""#;
 
 fn folder(model: &str, script: &str) -> Folder {
-    let problem = format!("options.starts = 1\ninputs = ['t']\nunknown = {{ a = 1, k = 1 }}\ndata = [{{ file = 'y.csv' }}]\n{model}");
+    let problem = format!(
+        "options.starts = 1\ninputs = ['t']\nunknown = {{ a = 1, k = 1 }}\ndata = [{{ file = 'y.csv' }}]\n{model}"
+    );
     let readings = table("t,y", (1..=20).rev().map(|k| 0.19 * f64::from(k)), |t| {
         2.0 * (-0.7 * t).exp() + 0.02 * (90.0 * t * t).sin()
     });

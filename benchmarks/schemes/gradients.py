@@ -15,6 +15,7 @@ from typing import Any
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 import numpy as np
+
 from backsolve.scheme import Objective, Scheme
 
 NETWORK = {"form": "network", "size": [20, 20, 20]}
@@ -23,7 +24,7 @@ SAMPLES = np.random.default_rng(1).uniform(0.1, 0.7, 64)
 
 
 def seconds(work: Callable[[], object]) -> float:
-    """The least of nine batches, each of about 40 ms."""
+    """The least of nine batches of about 40 ms each, or of two longer calls."""
 
     def batch(count: int) -> float:
         start = time.process_time()
@@ -32,7 +33,7 @@ def seconds(work: Callable[[], object]) -> float:
         return (time.process_time() - start) / count
 
     count = int(0.04 / batch(2 if batch(1) > 0.01 else 20)) + 1
-    return min(batch(count) for _ in range(9))
+    return min(batch(count) for _ in range(9 if count > 1 else 2))
 
 
 def inner(n: int) -> Any:
@@ -120,7 +121,7 @@ def beside_jax() -> None:
         theirs = in_jax.compiled(peer(np.array(objective.intervals.get("X", []))), x)
         compiling = time.process_time() - start
         for own, other in zip(objective(x), theirs(x), strict=True):
-            assert np.allclose(own, other, rtol=1e-5, atol=1e-6 * np.abs(other).max() + 1e-12), name
+            np.testing.assert_allclose(np.asarray(own), other, 1e-5, 1e-6 * np.abs(other).max() + 1e-12, err_msg=name)
         # Two points in turn, so that neither side can reuse its last result.
         points = [x, x * (1 + 1e-12)]
         ours, peers = (seconds(lambda f=f, all=points: [f(own) for own in all]) / 2 for f in (objective, theirs))  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """An unknown distribution: that of X in -X u'' = 2, from samples of u(0.5) with two modes."""
 
 import numpy as np
+
 from backsolve.scheme import Scheme
 
 n = 100

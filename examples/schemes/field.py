@@ -1,6 +1,7 @@
 """An unknown field: X(x) in -(X u')' = f, from u = x(1 - x). The answer is 1/(1 + x^2)."""
 
 import numpy as np
+
 from backsolve.scheme import Scheme
 
 n = 100

@@ -1,6 +1,7 @@
 """An unknown law: X(u) in (X u')' = f, from u = x(1 - x). The answer is 1 + 1/(1 + 100 u^2)."""
 
 import numpy as np
+
 from backsolve.scheme import Array, Scheme
 
 n = 100

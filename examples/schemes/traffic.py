@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
 from backsolve.scheme import Scheme
 
 cells, steps = 100, 400

@@ -4,9 +4,10 @@ import os
 import threading
 import time
 
-import backsolve
 import numpy as np
 import pytest
+
+import backsolve
 
 TIMES = np.linspace(0.2, 4, 20)
 DATA = {"t": TIMES, "y": 2 * np.exp(-0.7 * TIMES) + np.random.default_rng(0).normal(0, 0.02, 20)}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from backsolve import InputError
 
 X = np.linspace(0.1, 0.9, 9)
@@ -76,8 +77,9 @@ def test_torch_trains_a_network_through_the_solver(torch):
 
 @pytest.mark.parametrize("problem", [FIELD, LAW, DECAY])
 def test_jax_check_grads(jax, problem):
-    from backsolve.jax import Model
     from jax.test_util import check_grads
+
+    from backsolve.jax import Model
 
     model = Model(problem)
     for wrap in (lambda function: function), jax.jit:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.special
+
 from backsolve import ConvergenceError, InputError
 from backsolve.scheme import Operation, Scheme
 

@@ -2,13 +2,14 @@
 
 import pickle
 
-import backsolve
 import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
 import scipy.special
 import scipy.stats
+
+import backsolve
 from backsolve.scheme import Operation, Scheme
 
 
@@ -80,7 +81,11 @@ def test_custom_operations_are_checked_and_fitted_through():
     assert bessel.check(r) and blur.check(r)
     assert not wrong.check(r) and wrong.check(r).worst == "the gradient in input 0"
     s = Scheme()
-    s.observe("y", blur(s.number("a", 1) * bessel(s.number("k", 1.5, range=(0, np.inf)) * r)), noisy(blur(3 * bessel(2 * r)), 0.02))
+    s.observe(
+        "y",
+        blur(s.number("a", 1) * bessel(s.number("k", 1.5, range=(0, np.inf)) * r)),
+        noisy(blur(3 * bessel(2 * r)), 0.02),
+    )
     assert_covers(s.solve(), a=3, k=2)
 
 

@@ -96,7 +96,11 @@ class Scheme:
         stride, outer = sides.size // len(sides), (len(sides) - 1, *sides.shape[1:])
         given = {-stride: (below, outer), 0: (diagonal, sides.shape), stride: (above, outer)}
         spread: Any = {offset: np.broadcast_to(self.array(own), shape) for offset, (own, shape) in given.items()}
-        return self.diags({offset: own.ravel() for offset, own in spread.items()}).solve(sides.ravel()).reshape(sides.shape)
+        return (
+            self.diags({offset: own.ravel() for offset, own in spread.items()})
+            .solve(sides.ravel())
+            .reshape(sides.shape)
+        )
 
     def _body(self, function: Callable[..., Any], firsts: Any, record: Callable[..., list[_native.Array]]) -> Any:
         is_several = isinstance(firsts, tuple)

@@ -19,6 +19,7 @@ const PATIENCE: u32 = 30;
 const TIMEOUTS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(3600)];
 /// A model that has failed this often and never worked is not tried again.
 const MOST_FRUITLESS: usize = 12;
+const RETRIES: usize = 3;
 /// Values are kept for reuse until they fill this many entries.
 const KEPT_ENTRIES: usize = 8 << 20;
 
@@ -216,7 +217,14 @@ impl Runs {
 
 impl Prepared for Runs {
     fn run(&self, parameters: &[f64], derivatives: bool) -> Result<Ran, Failure> {
-        let values = self.values(parameters)?;
+        // Derivatives are wanted where the fit has arrived. A chance failure there would end it, so it is tried again.
+        let again = |outcome: Outcome, times: usize| match outcome {
+            Err(Failure::Reported { is_fatal: false, .. }) if derivatives => {
+                self.values(&self.differences.nudged(parameters, times))
+            }
+            outcome => outcome,
+        };
+        let values = (1..=RETRIES).fold(self.values(parameters), again)?;
         let mut ran = Ran { values: values.to_vec(), work: WORK, ..Ran::default() };
         if derivatives {
             let run = |x: &[f64]| self.values(x);

@@ -51,6 +51,15 @@ impl Differences {
         [x.abs().clamp(if low >= 0.0 && x > 0.0 { 1e-6 } else { 1e-2 } * most, most), most]
     }
 
+    /// The same point but for its last digits, and still within the ranges.
+    pub fn nudged(&self, x: &[f64], times: usize) -> Vec<f64> {
+        let moved = |(j, &x): (usize, &f64)| {
+            let Some(&(_, [low, high])) = self.unknowns.get(j) else { return x };
+            x + (1e-14 * times as f64 * self.sizes(j, x)[0]).copysign(if high - x >= x - low { 1.0 } else { -1.0 })
+        };
+        x.iter().enumerate().map(moved).collect()
+    }
+
     /// The root mean square of each output's entries.
     fn sizes_of_outputs(&self, entries: impl Iterator<Item = f64>) -> HashMap<usize, f64> {
         let mut sums = HashMap::<usize, [f64; 2]>::new();
@@ -142,7 +151,7 @@ impl Differences {
         share: f64,
     ) -> Result<Column, Failure> {
         let ([size, most], [low, high]) = (self.sizes(j, x[j]), self.unknowns[j].1);
-        let (mut step, mut best) = (share * size, None::<Column>);
+        let (mut step, mut best, mut clearest) = (share * size, None::<Column>, 0.0);
         for _ in 0..4 {
             let places: Vec<f64> =
                 OFFSETS.iter().map(|offset| x[j] + offset * step).filter(|own| (low..=high).contains(own)).collect();
@@ -165,8 +174,9 @@ impl Differences {
             let bent = ((bend * step).powi(2) - 3.0 * noise * noise).max(0.0);
             let truncation = (a * b / (step * step)).abs() * bent / slope.max(bent.sqrt()).max(f64::MIN_POSITIVE);
             let error = noise + truncation;
-            if best.as_ref().is_none_or(|best| error < best.error) {
-                best = Some(Column { slopes, error });
+            // A step that leaps past the whole effect has a small error, but no slope.
+            if best.is_none() || slope / error > clearest {
+                (best, clearest) = (Some(Column { slopes, error }), slope / error);
             }
             let better = (step * (0.5 * noise / truncation).cbrt().clamp(0.01, 30.0)).min(0.1 * most);
             if error < (30.0 * share * share).clamp(1e-6, 1e-2) * slope || (0.5..2.0).contains(&(better / step)) {

@@ -4,6 +4,7 @@ use backsolve::scheme::{Matrix, Observed, Scheme, Unknown};
 use backsolve::{Error, Solution};
 use rand::{Rng, SeedableRng};
 
+/// Records the scheme, and fits it.
 pub fn solve() -> Result<Solution, Error> {
     let (n, mut random) = (100, rand_chacha::ChaCha8Rng::seed_from_u64(0));
     let mut draw =

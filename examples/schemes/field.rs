@@ -3,6 +3,7 @@
 use backsolve::scheme::{Matrix, Observed, Scheme, Unknown};
 use backsolve::{Error, Solution};
 
+/// Records the scheme, and fits it.
 pub fn solve() -> Result<Solution, Error> {
     let (n, h) = (100, 0.01);
     let at_nodes = |formula: fn(f64) -> f64| (1..n).map(|k| formula(k as f64 * h)).collect::<Vec<_>>();

@@ -8,6 +8,7 @@ fn source(x: f64) -> f64 {
     -2.0 - 2.0 / w - 200.0 * x * (1.0 - x) * ((1.0 - 2.0 * x) / w).powi(2)
 }
 
+/// Records the scheme, and fits it.
 pub fn solve() -> Result<Solution, Error> {
     let (n, h) = (100, 0.01);
     let at_nodes = |formula: fn(f64) -> f64| (1..n).map(|k| formula(k as f64 * h)).collect::<Vec<_>>();

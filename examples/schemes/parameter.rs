@@ -3,6 +3,7 @@
 use backsolve::scheme::{Matrix, Observed, Scheme, Unknown};
 use backsolve::{Error, Solution};
 
+/// Records the scheme, and fits it.
 pub fn solve() -> Result<Solution, Error> {
     let n = 100;
     let mut scheme = Scheme::new("Poisson's equation with an unknown number");

@@ -21,6 +21,7 @@ fn detectors(tape: &Tape, speed: impl Fn(&Array) -> Array) -> Array {
     densities.take(0, (10..=STEPS).step_by(10)).take(1, (0..CELLS).step_by(20))
 }
 
+/// Records the scheme, and fits it.
 pub fn solve() -> Result<Solution, Error> {
     let (mut scheme, mut random) = (Scheme::new("Traffic on a ring road"), rand_chacha::ChaCha8Rng::seed_from_u64(0));
     let mut counts = scheme.simulate(&detectors(scheme.tape(), |rho| 1.0 - rho * rho))?;

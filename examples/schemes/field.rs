@@ -11,7 +11,7 @@ pub fn solve() -> Result<Solution, Error> {
     let field = scheme.function("X", &["x"], Unknown::guess(1.0).positive().with("form", "network"))?;
     let middles = scheme.tape().vector((0..n).map(|k| (k as f64 + 0.5) * h).collect::<Vec<_>>());
     let faces = field.of(&middles) / (h * h);
-    let (diagonal, beside) = (faces.slice(1..) + faces.slice(..-1), -faces.slice(1..-1));
+    let (diagonal, beside) = (faces.slice(1..) + faces.slice(..-1), -faces.slice(1..).slice(..-1));
     let matrix = Matrix::diagonals(scheme.tape(), n - 1, &[(-1, &beside), (0, &diagonal), (1, &beside)]);
     let u = matrix.solve(at_nodes(|x| 2.0 * (1.0 + x - x * x) / (1.0 + x * x).powi(2)));
     scheme.observe("u", &u, Observed::values(at_nodes(|x| x * (1.0 - x))).at("x", at_nodes(|x| x)))?;

@@ -18,7 +18,7 @@ pub fn solve() -> Result<Solution, Error> {
         let whole = u.pad(0, 0.0, 0.0);
         let (slope, bend) = ((whole.slice(2..) - whole.slice(..-2)) / (2.0 * h), whole.diff(0).diff(0) / (h * h));
         // Calling the law at the ends too makes it span u = 0.
-        law.derivative(0).of(u) * slope.pow(2.0) + law.of(&whole).slice(1..-1) * bend - at_nodes(source)
+        law.derivative(0).of(u) * slope.pow(2.0) + law.of(&whole).slice(1..).slice(..-1) * bend - at_nodes(source)
     });
     scheme.observe("state", &u, Observed::values(at_nodes(|x| x * (1.0 - x))).at("x", at_nodes(|x| x)))?;
     scheme.solve()

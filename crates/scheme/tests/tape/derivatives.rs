@@ -71,8 +71,11 @@ fn of_solves_in_every_layout() {
     }
     check(|tape, [a, b, c]| {
         let k = law(0, &grid(tape, 21));
-        let matrix =
-            Matrix::diagonals(tape, 20, &[(0, &(k.slice(1..) + k.slice(..-1))), (1, &-k.slice(1..-1)), (-1, &-&c)]);
+        let matrix = Matrix::diagonals(
+            tape,
+            20,
+            &[(0, &(k.slice(1..) + k.slice(..-1))), (1, &-k.slice(1..).slice(..-1)), (-1, &-&c)],
+        );
         matrix.scale(&a).solve((grid(tape, 40) + b).reshape(&[2, 20]))
     });
     check(|tape, [a, b, c]| {

@@ -85,13 +85,19 @@ fn both(formula: &str, unknowns: &str, digits: usize, model: fn(&[f64], f64) -> 
 }
 
 #[track_caller]
-fn assert_alike([formula, black_box]: &[Solution; 2]) {
+fn assert_alike(digits: usize, [formula, black_box]: &[Solution; 2]) {
+    // Four digits blur the sum of squares by about 0.16, which hides a move of 0.4 sd.
+    let allowed = if digits > 4 { 0.1 } else { 0.4 };
     for (name, right) in &formula.summary().unknowns {
         let found = black_box.summary().unknown(name).unwrap();
         assert_eq!(found.determined, right.determined, "{name}: {}", black_box.summary());
         if let Some(sd) = right.sd {
             let [moved, widened] = [(found.value.unwrap() - right.value.unwrap()) / sd, found.sd.unwrap() / sd - 1.0];
-            assert!(moved.abs() < 0.1 && widened.abs() < 0.05, "{name}: {moved}, {widened}: {}", black_box.summary());
+            assert!(
+                moved.abs() < allowed && widened.abs() < 0.05,
+                "{name}: {moved}, {widened}: {}",
+                black_box.summary()
+            );
         }
     }
 }
@@ -99,16 +105,19 @@ fn assert_alike([formula, black_box]: &[Solution; 2]) {
 #[test]
 fn a_black_box_gives_the_estimates_and_verdicts_of_its_formula_however_it_prints() {
     for digits in [17, 8, 6, 4] {
-        assert_alike(&both(
-            "a*exp(-k*t) + c",
-            "a = 1, k = 1, c = 0",
+        assert_alike(
             digits,
-            |x, t| x[0] * (-x[1] * t).exp() + x[2],
-            &[2.0, 0.7, 0.3],
-        ));
+            &both(
+                "a*exp(-k*t) + c",
+                "a = 1, k = 1, c = 0",
+                digits,
+                |x, t| x[0] * (-x[1] * t).exp() + x[2],
+                &[2.0, 0.7, 0.3],
+            ),
+        );
         // A place that lies far from zero needs a step that is a tiny share of it.
         let bell = |x: &[f64], t: f64| x[0] * (-(t + 2000.0 - x[1]).powi(2)).exp();
-        assert_alike(&both("a*exp(-(t + 2000 - m)^2)", "a = 1, m = 2001.7", digits, bell, &[2.0, 2002.0]));
+        assert_alike(digits, &both("a*exp(-(t + 2000 - m)^2)", "a = 1, m = 2001.7", digits, bell, &[2.0, 2002.0]));
         let tied = both(
             "a*exp(-b*sqrt(c)*t) + 1e-300*d",
             "a = 1, b = 0.5, c = 3, d = 1",
@@ -116,7 +125,7 @@ fn a_black_box_gives_the_estimates_and_verdicts_of_its_formula_however_it_prints
             |x, t| x[0] * (-x[1] * x[2].sqrt() * t).exp(),
             &[2.0, 0.7, 1.0, 1.0],
         );
-        assert_alike(&tied);
+        assert_alike(digits, &tied);
         assert_eq!(
             tied[1].summary().unknowns.values().map(|own| own.determined).collect::<Vec<_>>(),
             [true, false, false, false]

@@ -63,6 +63,18 @@ fn is_attached(heading: &str, table: &Table) -> bool {
     heading.strip_suffix("_sd").is_some_and(exists) || slope.is_some()
 }
 
+/// Whether a column only tells the tables apart, as the name or the size of a mesh does. As an input it would put the
+/// accurate rows where there are no cheap ones.
+fn marks_tables(tables: &[Table], heading: &str) -> bool {
+    let mark = |table: &Table| {
+        let column = table.find(heading, &[]).ok()??;
+        let mut cells = (0..table.rows()).map(|row| table.text(row, column));
+        let first = cells.next()?;
+        cells.all(|cell| cell == first).then(|| first.into_owned())
+    };
+    tables.iter().map(mark).collect::<Option<HashSet<String>>>().is_some_and(|marks| marks.len() > 1)
+}
+
 /// The inputs and the targets, as the last table spells them.
 fn roles(tables: &[Table], options: &Options, warnings: &mut Vec<String>) -> Result<(Vec<Input>, Vec<Target>), Error> {
     let top = &tables[tables.len() - 1];
@@ -89,7 +101,9 @@ fn roles(tables: &[Table], options: &Options, warnings: &mut Vec<String>) -> Res
     }
     if inputs.is_empty() {
         let is_input = |&column: &usize| {
-            let is_usable = top.is_mostly_numeric(column) || is_category(tables, &top.headings()[column]);
+            let heading = &top.headings()[column];
+            let is_usable =
+                (top.is_mostly_numeric(column) || is_category(tables, heading)) && !marks_tables(tables, heading);
             !targets.contains(&column) && (categorical.contains(&column) || (is_usable && !group.contains(&column)))
         };
         inputs = own(top).into_iter().filter(is_input).collect();

@@ -92,10 +92,15 @@ pub(crate) struct Errors(Vec<Diagnostic>);
 impl Errors {
     pub fn add(&mut self, error: Error) {
         for diagnostic in error.diagnostics {
-            if self.0.len() < MOST_DIAGNOSTICS && !self.0.contains(&diagnostic) {
+            if !self.is_full() && !self.0.contains(&diagnostic) {
                 self.0.push(diagnostic);
             }
         }
+    }
+
+    /// Whether more errors would be dropped. Placing one reads the whole file, so a loop stops here.
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MOST_DIAGNOSTICS
     }
 
     pub fn keep<T>(&mut self, outcome: Result<T, Error>) -> Option<T> {

@@ -48,7 +48,7 @@ pub use error::{Diagnostic, Error, ErrorKind, Place};
 pub use export::{Export, Precision};
 pub use model::{Request, RunFailure};
 pub use predict::{Forecast, Prediction, simulate};
-pub use problem::{Problem, Source};
+pub use problem::{Problem, SCHEMA, Source};
 pub use solution::{Compared, Comparison, Solution, compare, summary};
 pub use table::{Column, Table};
 pub use workers::Workers;

@@ -9,8 +9,10 @@ mod solve;
 mod suggest;
 
 use backsolve::{Error, ErrorKind};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use std::ffi::OsString;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
 
 /// Finds the unknowns in your equations from your measurements, with honest uncertainty.
 #[derive(Parser)]
@@ -58,6 +60,13 @@ enum Command {
     Check(solve::Check),
     /// List the built-in examples, or write one out
     Example(solve::Example),
+    /// Print the JSON Schema of a problem file, for editors
+    Schema,
+    /// Print the script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn run(Arguments { command, common }: Arguments) -> Result<(), Error> {
@@ -70,15 +79,34 @@ fn run(Arguments { command, common }: Arguments) -> Result<(), Error> {
     match command {
         Command::Solve(solve) => solve.run(&common),
         Command::Fit(fit) => fit.run(&common),
-        Command::Predict(predict) => predict.run(),
-        Command::Sample(sample) => sample.run(&common),
-        Command::Suggest(suggest) => suggest.run(&common),
-        Command::Compare(compare) => compare.run(),
-        Command::Export(export) => export.run(),
+        Command::Predict(predict) => on_results(|| predict.run()),
+        Command::Sample(sample) => on_results(|| sample.run(&common)),
+        Command::Suggest(suggest) => on_results(|| suggest.run(&common)),
+        Command::Compare(compare) => on_results(|| compare.run()),
+        Command::Export(export) => on_results(|| export.run()),
         Command::Simulate(simulate) => simulate.run(),
         Command::Check(check) => check.run(),
         Command::Example(example) => example.run(),
+        Command::Schema => output::print(&backsolve::SCHEMA.trim_end()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "backsolve", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
     }
+}
+
+/// Checksums catch a damaged result, but not one that was edited and given new checksums. Sizes deep in its model may
+/// then contradict each other, which ends the command with a message.
+fn on_results(work: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    static CAUSE: OnceLock<String> = OnceLock::new();
+    panic::set_hook(Box::new(|cause| _ = CAUSE.set(cause.to_string().replace('\n', " "))));
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        Err(Error::input(
+            format!("the result cannot be used: backsolve {}", CAUSE.get().map_or("failed", String::as_str)),
+            "if its model.json was edited, make the result again; if not, this is a fault of backsolve",
+        ))
+    })
 }
 
 /// Runs the command, once in a process, and returns its exit status. The first argument is the program's name.

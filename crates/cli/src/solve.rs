@@ -5,6 +5,7 @@ use crate::output::{Destination, print, print_prediction};
 use backsolve::{Error, Forecast, Problem, Solution, Source, Table, examples, fit};
 use clap::Args;
 use std::path::PathBuf;
+use std::time::Duration;
 
 #[derive(Args)]
 pub struct Check {
@@ -36,6 +37,12 @@ pub struct Solve {
     /// Start the unknowns from an earlier result's estimates, matched by name
     #[arg(long, value_name = "RESULT")]
     from: Option<PathBuf>,
+    /// Go on from the best point of a run into the same result folder that was stopped
+    #[arg(long, conflicts_with = "from")]
+    resume: bool,
+    /// How often a long run keeps its best point for --resume
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    checkpoint: u64,
     #[command(flatten)]
     destination: Destination,
 }
@@ -49,7 +56,11 @@ impl Solve {
             problem = problem.starting_from(&Solution::load(earlier)?)?;
         }
         let folder = self.destination.folder(&self.input.path())?;
-        let solution = self.destination.compute(|progress| problem.solve_with(progress))?;
+        if self.resume {
+            problem = problem.resumed(&folder)?;
+        }
+        let interval = Duration::from_secs(self.checkpoint);
+        let solution = self.destination.compute(|progress| problem.solve_resumably(&folder, interval, progress))?;
         solution.save(&folder)?;
         let summary = solution.summary();
         self.destination.report(&folder, &summary.to_json(), summary, &summary.warnings)

@@ -4,6 +4,7 @@
 
 mod axis;
 mod map;
+mod math;
 mod page;
 mod plot;
 mod svg;
@@ -11,6 +12,7 @@ mod text;
 mod thin;
 
 pub use map::Map;
+pub use math::{Equation, Notation};
 pub use page::{Page, Tone};
 pub use plot::Plot;
 pub use text::{markup_free, printable, significant, with_error};

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::text::visible;
-use crate::{Map, Plot};
+use crate::{Equation, Map, Plot};
 
 /// How far a result can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Page {
             Tone::Bad => ("bad", "✕"),
         };
         self.blocks
-            .push(html! { p.verdict.(class) { b role="img" aria-label=(class) { (sign) } span { (visible(text)) } } });
+            .push(html! { p.verdict.(class) { b role="img" aria-label=(class) { (sign) } span { (prose(text)) } } });
     }
 
     /// Starts a section.
@@ -48,12 +48,35 @@ impl Page {
 
     /// Adds running text.
     pub fn paragraph(&mut self, text: &str) {
-        self.blocks.push(html! { p { (visible(text)) } });
+        self.blocks.push(html! { p { (prose(text)) } });
     }
 
     /// Adds text in a fixed-width font, with its line breaks.
     pub fn code(&mut self, text: &str) {
         self.blocks.push(html! { pre { code { (visible(text.trim_matches('\n'))) } } });
+    }
+
+    /// Adds a command line, with each word quoted so that a POSIX shell takes it as it is.
+    pub fn command(&mut self, words: &[String]) {
+        let quoted = |word: &String| match word.chars().all(|c| c.is_alphanumeric() || "._=-/,".contains(c)) {
+            true if !word.is_empty() => word.clone(),
+            _ => format!("'{}'", word.replace('\'', "'\\''")),
+        };
+        self.code(&words.iter().map(quoted).collect::<Vec<_>>().join(" "));
+    }
+
+    /// Adds typeset equations, one a line.
+    pub fn equations(&mut self, equations: &[Equation]) {
+        self.blocks.push(html! { div.scroll { table.equations { @for equation in equations {
+            tr { td { math displaystyle="true" { (equation.sides) } } td { (equation.place) } }
+        } } } });
+    }
+
+    /// Adds typeset definitions, side by side as far as the window allows.
+    pub fn definitions(&mut self, definitions: &[Equation]) {
+        self.blocks.push(html! { div.scroll.definitions { @for definition in definitions {
+            math displaystyle="true" { (definition.sides) }
+        } } });
     }
 
     /// Adds a table. Columns of numbers are set flush right.
@@ -68,7 +91,7 @@ impl Page {
                     } } }
                 }
                 tbody { @for row in rows { tr { @for column in 0..width {
-                    td.number[numeric[column]] { (visible(row.get(column).map_or("", String::as_str))) }
+                    td.number[numeric[column]] { (prose(row.get(column).map_or("", String::as_str))) }
                 } } } }
             } }
         });
@@ -103,6 +126,15 @@ impl Page {
         };
         page.into_string()
     }
+}
+
+/// Text in which what stands between backticks is set as code.
+fn prose(text: &str) -> Markup {
+    let text = visible(text);
+    if text.matches('`').count() % 2 == 1 {
+        return html! { (text) };
+    }
+    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 fn holds_numbers(rows: &[Vec<String>], column: usize) -> bool {

@@ -17,6 +17,9 @@ pub use save::{check_destination, save};
 /// The version of the folder's format that this program writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
 
+/// The folder, within a result folder, in which a run keeps its progress. Saving a result there removes it.
+pub const UNFINISHED: &str = ".backsolve-unfinished";
+
 const MANIFEST: &str = "manifest.json";
 /// A result being written, which counts for nothing.
 const PARTIAL: &str = ".backsolve-partial";

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use crate::manifest::Manifest;
-use crate::{COMMITTED, LOCK, MANIFEST, PARTIAL, StoreError};
+use crate::{COMMITTED, LOCK, MANIFEST, PARTIAL, StoreError, UNFINISHED};
 
 /// Says, without changing anything, whether [`save`] may write there.
 pub fn check_destination(dir: &Path) -> Result<(), StoreError> {
@@ -36,7 +36,10 @@ pub fn save(dir: &Path, kind: &str, files: &[(String, Vec<u8>)]) -> Result<(), S
         // Frees the space; failing that, the next save does.
         let _ = fs::remove_dir_all(dir.join(PARTIAL));
     })?;
-    move_into_place(dir)
+    move_into_place(dir)?;
+    // There is usually none, and one that stays does no harm.
+    let _ = fs::remove_dir_all(dir.join(UNFINISHED));
+    Ok(())
 }
 
 /// The manifest of the result in `dir`, or nothing if the place is free.
@@ -52,7 +55,7 @@ fn earlier_result(dir: &Path) -> Result<Option<Manifest>, StoreError> {
     }
     // Listed before the manifest is read: files that another run moves in meanwhile are then covered by it.
     let mut entries = fs::read_dir(dir).map_err(StoreError::io("read", dir))?;
-    let harmless = [LOCK, PARTIAL, COMMITTED, ".DS_Store", "Thumbs.db", ".gitkeep", ".gitignore"];
+    let harmless = [LOCK, PARTIAL, COMMITTED, UNFINISHED, ".DS_Store", "Thumbs.db", ".gitkeep", ".gitignore"];
     let empty = entries.all(|entry| entry.is_ok_and(|entry| harmless.iter().any(|name| entry.file_name() == *name)));
     match Manifest::current(dir)? {
         None if !empty => Err(StoreError::Occupied(dir.to_owned())),

@@ -234,7 +234,11 @@ impl Residuals for Objective<'_> {
     }
 
     fn settle(&mut self, x: &[f64]) -> Option<&Linearised> {
-        self.evaluate(x, true)?;
+        let (problem, signal) = (self.readings.problem, self.signal);
+        let linearised = self.evaluate(x, true)?;
+        if let Some(checkpoint) = &problem.source.checkpoint {
+            checkpoint.offer(problem, x, linearised.sum_of_squares().sqrt() / signal);
+        }
         let evaluation = self.latest.as_ref()?.evaluation.clone();
         let mut outgrown = false;
         for (resolution, solved) in self.resolutions.iter_mut().zip(&evaluation.solved) {

@@ -73,6 +73,8 @@ pub struct Fit {
     surrogate: Surrogate,
     summary: Summary,
     dataset: Dataset,
+    /// The command that repeats it.
+    command: Vec<String>,
 }
 
 impl Fit {
@@ -130,7 +132,7 @@ impl Fit {
         let names = tables.iter().map(|table| table.name().to_owned()).collect();
         let surrogate = Surrogate::new(&dataset, names, fitted, &mut warnings);
         let summary = Summary::new(&dataset, targets, started.elapsed().as_secs_f64(), warnings);
-        Ok(Fit { surrogate, summary, dataset })
+        Ok(Fit { surrogate, summary, dataset, command: page::command(tables, options) })
     }
 
     /// The fitted model.

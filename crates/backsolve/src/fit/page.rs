@@ -3,12 +3,13 @@
 use fusion::{Classifier, Points, Regressor};
 use report::{Page, Plot, Tone, significant};
 
-use super::Fit;
 use super::columns::Target;
 use super::inputs::{Scale, spans};
 use super::region::thinned;
 use super::summary::{TargetSummary, percent};
 use super::surrogate::{Model, Numbers};
+use super::{Fit, NetworkSettings, Optimizer, Options};
+use crate::Table;
 
 /// The points along a curve, the rows of a table that are drawn, the inputs that get a section, and the candidates
 /// of a level that are listed.
@@ -21,6 +22,8 @@ const BAND: f64 = 1.96;
 
 pub(super) fn render(fit: &Fit) -> String {
     let mut page = Page::new("Multi-fidelity fit");
+    let tone = if fit.summary.warnings.is_empty() { Tone::Good } else { Tone::Caution };
+    fit.summary.targets.iter().for_each(|(name, summary)| page.verdict(tone, &verdict(name, summary)));
     fit.summary.warnings.iter().for_each(|warning| page.verdict(Tone::Caution, warning));
     for ((target, (_, summary)), fitted) in
         fit.dataset.targets.iter().zip(&fit.summary.targets).zip(&fit.surrogate.targets)
@@ -47,7 +50,56 @@ pub(super) fn render(fit: &Fit) -> String {
         }
         candidates(&mut page, summary);
     }
+    page.heading("Repeating the run");
+    page.paragraph(&format!("With backsolve {}:", env!("CARGO_PKG_VERSION")));
+    page.command(&fit.command);
     page.render()
+}
+
+fn verdict(name: &str, summary: &TargetSummary) -> String {
+    if !summary.classes.is_empty() {
+        return format!("`{name}` gets the wrong label in {} of the rows that are left out.", percent(summary.error));
+    }
+    let of = if summary.log { format!("The logarithm of `{name}`") } else { format!("`{name}`") };
+    let share = summary.relative_error.map_or(String::new(), |share| format!(", or {} of its sd", percent(share)));
+    format!("{of} is predicted at rows that are left out with an error of {}{share}.", significant(summary.error, 3))
+}
+
+/// The words of the command that makes this fit.
+pub(super) fn command(tables: &[Table], options: &Options) -> Vec<String> {
+    fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+        items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+    }
+    let Options { targets, inputs, classify, categorical, log, test, groups, robust, settings } = options;
+    let NetworkSettings { low_layers, nonlinear_layers, linear_layers, activation, delays, optimizer, decay, steps } =
+        &settings.network;
+    let optimizer = optimizer.as_ref().map(|own| match own {
+        Optimizer::LevenbergMarquardt => "lm",
+        Optimizer::Lbfgs => "lbfgs",
+        Optimizer::Adam => "adam",
+    });
+    let values = [
+        ("target", joined(targets)),
+        ("inputs", joined(inputs)),
+        ("categorical", joined(categorical)),
+        ("log", joined(log)),
+        ("test", joined(test.iter().map(Table::name))),
+        ("groups", joined(groups)),
+        ("method", joined(settings.engine.iter().map(|own| format!("{own:?}").to_lowercase()))),
+        ("low-layers", joined(low_layers.iter().flatten())),
+        ("nonlinear-layers", joined(nonlinear_layers.iter().flatten())),
+        ("linear-layers", joined(linear_layers)),
+        ("activation", joined(activation.iter().map(|own| format!("{own:?}").to_lowercase()))),
+        ("delays", joined(delays)),
+        ("optimizer", joined(optimizer)),
+        ("decay", joined(decay)),
+        ("steps", joined(steps)),
+        ("seed", joined(Some(settings.seed).filter(|&seed| seed != 0))),
+    ];
+    let values = values.into_iter().filter(|own| !own.1.is_empty()).map(|(key, value)| format!("--{key}={value}"));
+    let flags = [("--classify", classify), ("--robust", robust)].into_iter().filter(|own| *own.1).map(|own| own.0);
+    let words = ["backsolve", "fit"].into_iter().chain(tables.iter().map(Table::name)).chain(flags);
+    words.map(String::from).chain(values).collect()
 }
 
 /// A line through the data along one input.

@@ -20,6 +20,7 @@ mod source;
 mod spec;
 mod statements;
 mod training;
+mod typeset;
 mod vectors;
 
 pub(crate) use columns::{Labels, Sheet};
@@ -42,6 +43,9 @@ use formula::{Axis, Id, Node, Symbol, Uses};
 use lower::{Context, Lowering};
 use scope::Meaning;
 use spec::Definition;
+
+/// The JSON Schema of a problem file, for editors.
+pub const SCHEMA: &str = include_str!("schema.json");
 
 /// Something that can be observed or predicted: a state, a formula, or an unknown that varies.
 #[derive(Clone, Debug)]
@@ -87,7 +91,9 @@ impl Problem {
         let best_fidelity = data.iter().map(|data| data.fidelity).max().unwrap_or(0);
         let mut errors = Errors::default();
         for data in &data {
-            errors.keep(problem.read_data(data, best_fidelity));
+            if !errors.is_full() {
+                errors.keep(problem.read_data(data, best_fidelity));
+            }
         }
         errors.check()?;
         if let Some(labels) = problem.scope.labels.with_unread(&problem.scope, &problem.series) {
@@ -212,6 +218,9 @@ fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
         .chain(spec.unknowns.iter().map(|unknown| &unknown.name));
     let mut quantities = Vec::new();
     for name in names.map(|name| &name.name) {
+        if errors.is_full() {
+            break;
+        }
         let expr = Expr { kind: syntax::Kind::Name(name.clone()), span: 0..0 };
         let lowered = match lowering.scope.meanings.get(name) {
             Some(&Meaning::Defined(index)) => match &spec.definitions[index].1 {

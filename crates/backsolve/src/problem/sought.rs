@@ -34,6 +34,26 @@ pub struct Representation {
     pub lattice: Option<Lattice>,
 }
 
+impl Representation {
+    /// Whether the sizes in a saved one could have come from a fit. Memory is taken on their word.
+    pub fn is_sound(&self) -> bool {
+        // Splines have a few coefficients more than the cells that were asked for.
+        let most = 2 * super::lattice::MOST_ON_LATTICE;
+        let is_sound = |shape: &Shape| match &shape.span {
+            approx::shape::Span::Tensor(bases) => {
+                let size = bases.iter().fold(1, |size: usize, basis| size.saturating_mul(basis.size));
+                bases.len() == shape.intervals.len() && (1..=most).contains(&size)
+            }
+            approx::shape::Span::Network(_) => true,
+        };
+        let mut terms = self.lattice.iter().flat_map(|lattice| &lattice.terms);
+        is_sound(&self.shape)
+            && terms.all(|term| {
+                is_sound(&term.shape) && term.first < 100 * most && term.detail.iter().all(|&cells| cells < most)
+            })
+    }
+}
+
 /// An unknown function of the problem.
 #[derive(Clone, Debug)]
 pub struct Sought {

@@ -39,6 +39,9 @@ pub struct Source {
     /// The result that the unknowns start from.
     #[serde(skip)]
     pub(crate) earlier: Option<Arc<crate::Solution>>,
+    /// Where the best point so far is kept.
+    #[serde(skip)]
+    pub(crate) checkpoint: Option<Arc<crate::solution::Checkpoint>>,
     /// What gives the outputs under [model], if that is code.
     #[serde(skip)]
     pub(crate) engine: Option<Arc<dyn crate::model::Engine>>,
@@ -65,6 +68,7 @@ impl Source {
             set_aside: Vec::new(),
             tolerant: false,
             earlier: None,
+            checkpoint: None,
             engine: None,
             is_restored: false,
             folder: PathBuf::new(),

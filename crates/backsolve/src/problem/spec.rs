@@ -12,6 +12,9 @@ use estimate::distance::Distance;
 use formula::syntax::{Expr, Kind};
 use toml::Value;
 
+/// The most definitions, tables or lines of equations. Some checks compare each with all the others.
+pub const MOST_ENTRIES: usize = 5000;
+
 #[derive(Clone, Debug)]
 pub struct Name {
     pub name: String,
@@ -199,7 +202,12 @@ impl Spec {
 }
 
 fn each<T>(errors: &mut Errors, entries: Vec<Entry>, read: fn(&Entry) -> Result<T, Error>) -> Vec<T> {
-    entries.iter().filter_map(|entry| errors.keep(read(entry))).collect()
+    if let Some(surplus) = entries.get(MOST_ENTRIES) {
+        let message = format!("a section may have {MOST_ENTRIES} entries, and this has {}", entries.len());
+        errors.add(surplus.key_error(message, "keep numbers in tables, and tell experiments apart by `inputs`"));
+        return Vec::new();
+    }
+    entries.iter().map_while(|entry| (!errors.is_full()).then(|| errors.keep(read(entry)))).flatten().collect()
 }
 
 fn name(entry: &Entry) -> Result<Name, Error> {

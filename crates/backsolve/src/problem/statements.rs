@@ -2,7 +2,7 @@
 //! complaints about them, put into the user's terms.
 
 use super::lower::{Context, Lowering};
-use super::spec::Spec;
+use super::spec::{MOST_ENTRIES, Spec};
 use super::{Problem, Source};
 use crate::error::{Error, ErrorKind, Errors, listed};
 use formula::syntax::{self, Expr, Holds, Kind, Statement};
@@ -16,6 +16,10 @@ pub fn parse(source: &Source, spec: &Spec) -> Result<Vec<Statement>, Error> {
     let mut errors = Errors::default();
     for error in found.into_iter().take(20) {
         errors.add(spec.equations.error(source, &error.span, error.message, error.remedy));
+    }
+    if let Some(surplus) = statements.get(MOST_ENTRIES) {
+        let message = format!("there may be {MOST_ENTRIES} equations and conditions, not {}", statements.len());
+        errors.add(spec.equations.error(source, &surplus.span, message, "keep schedules in tables under [define]"));
     }
     errors.check().map(|()| statements)
 }
@@ -69,6 +73,9 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
     }
     let mut states = spec.states.iter().map(|state| &state.0);
     for (line, statement) in statements.iter().enumerate() {
+        if errors.is_full() {
+            break;
+        }
         let mut reader = Reader { lowering, equations: &mut equations, statement, line };
         errors.keep(match &statement.holds {
             Holds::Everywhere => reader.equation(states.next().map(|state| &state.name[..])),

@@ -1,5 +1,6 @@
 //! A fitted problem: its summary, and all that is needed to predict from it without the input files.
 
+mod checkpoint;
 mod compare;
 mod functions;
 mod page;
@@ -7,17 +8,18 @@ mod resume;
 mod space;
 pub mod summary;
 
+pub(crate) use checkpoint::Checkpoint;
 pub use compare::{Compared, Comparison, compare};
 
 use crate::error::Error;
-use crate::problem::{Problem, Source};
+use crate::problem::{Problem, Representation, Source};
 use estimate::covariance::Covariance;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use summary::Summary;
 use table::{Column, Table};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Fitted {
     pub values: Vec<f64>,
     /// None where the errors are not known.
@@ -38,6 +40,38 @@ pub(crate) struct Fitted {
 struct Saved {
     source: Source,
     fitted: Fitted,
+}
+
+impl Saved {
+    fn read(opened: &store::Saved, kind: &str) -> Result<(Problem, Fitted), Error> {
+        if opened.kind() != kind {
+            return Err(damaged(opened, &format!("it was written by `{}`", opened.kind())));
+        }
+        let Saved { mut source, fitted } =
+            serde_json::from_slice(&opened.read("model.json")?).map_err(|error| damaged(opened, &error))?;
+        if !source.representations.iter().all(Representation::is_sound) {
+            return Err(damaged(opened, &"its functions have impossible sizes"));
+        }
+        source.is_restored = true;
+        let mut problem = Problem::new(source)?;
+        if let Some(network) = &fitted.network {
+            problem = problem
+                .with_network(network.clone())
+                .ok_or_else(|| damaged(opened, &"its network does not match its problem"))?;
+        }
+        let differs = |x: &Vec<f64>| x.len() != problem.scope.parameters.len();
+        if differs(&fitted.values) || fitted.draws.iter().any(differs) {
+            return Err(damaged(opened, &"its estimates do not match its problem"));
+        }
+        Ok((problem, fitted))
+    }
+}
+
+fn damaged(opened: &store::Saved, why: &dyn std::fmt::Display) -> Error {
+    Error::input(
+        format!("{} is not a whole result of `solve`: {why}", opened.folder().display()),
+        "solve the problem again",
+    )
 }
 
 /// The outcome of [`Problem::solve`].
@@ -102,29 +136,10 @@ impl Solution {
 
     /// Reads a result's files, from a folder or from memory.
     pub fn open(opened: &store::Saved) -> Result<Solution, Error> {
-        let damaged = |why: &dyn std::fmt::Display| {
-            Error::input(
-                format!("{} is not a whole result of `solve`: {why}", opened.folder().display()),
-                "solve the problem again",
-            )
-        };
-        if opened.kind() != Self::KIND {
-            return Err(damaged(&format!("it was written by `{}`", opened.kind())));
-        }
-        let Saved { mut source, fitted } =
-            serde_json::from_slice(&opened.read("model.json")?).map_err(|error| damaged(&error))?;
-        let summary = serde_json::from_slice(&opened.read("result.json")?).map_err(|error| damaged(&error))?;
-        source.is_restored = true;
-        let mut problem = Problem::new(source)?;
-        if let Some(network) = &fitted.network {
-            problem = problem
-                .with_network(network.clone())
-                .ok_or_else(|| damaged(&"its network does not match its problem"))?;
-        }
-        let rows = problem.series.iter().map(|series| series.values.len());
-        let differs = |x: &Vec<f64>| x.len() != problem.scope.parameters.len();
-        if differs(&fitted.values) || fitted.draws.iter().any(differs) || !rows.eq(fitted.series.iter().map(Vec::len)) {
-            return Err(damaged(&"its estimates do not match its problem"));
+        let (problem, fitted) = Saved::read(opened, Self::KIND)?;
+        let summary = serde_json::from_slice(&opened.read("result.json")?).map_err(|error| damaged(opened, &error))?;
+        if !problem.series.iter().map(|series| series.values.len()).eq(fitted.series.iter().map(Vec::len)) {
+            return Err(damaged(opened, &"its readings do not match its problem"));
         }
         Ok(Solution { problem, summary, fitted })
     }

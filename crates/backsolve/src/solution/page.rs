@@ -1,4 +1,4 @@
-//! `report.html`: the verdict, the estimates, and the fit over the data with its residuals.
+//! `report.html`: the verdict, the estimates, the equations, the fit over the data, and how to repeat the run.
 
 use super::Solution;
 use super::space::Spatial;
@@ -32,13 +32,17 @@ impl Solution {
 
     pub(super) fn report_with(&self, spatial: Option<&Result<Spatial, Error>>) -> String {
         let (summary, source) = (&self.summary, &self.problem.source);
-        let mut page =
-            Page::new(source.text.lines().next().and_then(|line| line.strip_prefix("# ")).unwrap_or(&source.name));
+        // A line that begins `#:` names the schema for an editor.
+        let first_line = source.text.lines().find(|line| !line.starts_with("#:"));
+        let mut page = Page::new(first_line.and_then(|line| line.strip_prefix("# ")).unwrap_or(&source.name));
         let determined = summary.unknowns.values().all(|estimate| estimate.determined);
         match (summary.fits, determined) {
             (false, _) => page.verdict(Tone::Bad, "The fit converged, but the model does not describe the data."),
             (_, false) => {
                 page.verdict(Tone::Caution, "The fit converged, but the data do not determine every unknown.")
+            }
+            _ if !summary.warnings.is_empty() => {
+                page.verdict(Tone::Caution, "The fit converged. Read these warnings before you use the estimates.")
             }
             _ => page.verdict(Tone::Good, "The fit converged, and the data determine every unknown."),
         };
@@ -64,6 +68,7 @@ impl Solution {
             }
             None => {}
         }
+        self.problem.report_equations(&mut page);
         let is_random = self.fitted.recovered.is_some();
         if is_random {
             self.report_distributions(&mut page);
@@ -98,25 +103,22 @@ impl Solution {
             page.table(&headings, &rows.collect::<Vec<_>>());
         }
         self.report_network(&mut page);
-        page.heading("Problem");
-        page.code(source.text.trim());
-        if self.problem.spec.model.as_ref().is_some_and(|model| model.command.is_empty()) {
-            return page.render();
-        }
-        page.paragraph(&format!("To repeat the run with backsolve {}:", env!("CARGO_PKG_VERSION")));
-        let quoted = |word: &str| {
-            if word.chars().all(|c| c.is_alphanumeric() || "._=-/".contains(c)) {
-                word.into()
-            } else {
-                format!("'{}'", word.replace('\'', "'\\''"))
-            }
-        };
-        page.code(
-            &source.overrides.iter().fold(format!("backsolve solve {}", quoted(&source.name)), |command, set| {
-                format!("{command} --set {}", quoted(set))
-            }),
-        );
+        self.report_repetition(&mut page);
         page.render()
+    }
+
+    fn report_repetition(&self, page: &mut Page) {
+        let (source, version) = (&self.problem.source, env!("CARGO_PKG_VERSION"));
+        page.heading("Repeating the run");
+        if self.problem.spec.model.as_ref().is_some_and(|model| model.command.is_empty()) {
+            page.paragraph(&format!("The model is code, which backsolve {version} ran with these settings:"));
+        } else {
+            page.paragraph(&format!("With backsolve {version}, and the problem below beside the files that it names:"));
+            let overrides = source.overrides.iter().flat_map(|set| ["--set", set]);
+            let words = ["backsolve", "solve", &source.name].into_iter().chain(overrides);
+            page.command(&words.map(String::from).collect::<Vec<_>>());
+        }
+        page.code(source.text.trim());
     }
 
     fn layout(&self, series: &Series) -> Layout {

@@ -97,6 +97,10 @@ fn formulas_that_would_exhaust_the_stack_or_the_memory() {
     edited("D = 0.1", &nested).refused(&["problem.toml:13:", "nested more than"]);
     let doubling: String = (0..30).map(|k| format!("\"f{}(u)\" = \"f{k}(u + 1)*f{k}(2*u)\"\n", k + 1)).collect();
     edited("D = 0.1", &format!("D = \"f30(C)\"\n\"f0(u)\" = \"u\"\n{doubling}")).refused(&["200000 terms"]);
+    let many: String = (0..5000).map(|k| format!("a{k} = \"slip{k}\"\n")).collect();
+    edited("D = 0.1", &format!("D = 0.1\n{many}")).refused(&["5000 entries"]);
+    edited("D = 0.1", "D = \"dx(dxxxx(C))\"").refused(&["up to order 4"]);
+    edited("D = 0.1", &format!("D = 0.1 #{}", " ".repeat(1 << 20))).refused(&["over 1 MiB"]);
 }
 
 #[test]

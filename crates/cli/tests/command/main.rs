@@ -7,12 +7,15 @@ mod black_box;
 mod closed_forms;
 mod distributions;
 mod docs;
+mod editors;
 mod examples;
 mod meshes;
 mod models;
 mod mutations;
 mod posterior;
 mod results;
+mod routes;
+mod saved;
 mod verdicts;
 
 use serde_json::Value;

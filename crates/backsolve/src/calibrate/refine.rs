@@ -17,6 +17,8 @@ const TIGHTEST: f64 = 1e-10;
 /// that at a front that never smooths, where the next level would cost much and gain little.
 const MOST_LEVEL_WORK: f64 = 5e9;
 const MOST_REWEIGHTINGS: usize = 30;
+/// A step within this share of each unknown's size is taken on the word of the linear model.
+const LINEAR_REACH: f64 = 0.003;
 
 /// A minimum under its final weights.
 pub struct Weighted {
@@ -243,11 +245,25 @@ fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weight
     let sizes = sizes_of(unknowns, x, &lengths, objective.signal());
     // In a direction that is all but free, the step would leave the range of the linear model for no gain.
     let restraint = 1e-3 * (coarse.minimum.sum + change) / objective.readings.rows as f64;
-    let damping: Vec<f64> = sizes.iter().map(|size| restraint / (size * size)).collect();
     let bounds: Vec<[f64; 2]> = unknowns.iter().map(|unknown| unknown.range).collect();
-    let shifts = triangle.bounded_step(x, &bounds, &damping);
+    let step = |restraint: f64| {
+        let damping: Vec<f64> = sizes.iter().map(|size| restraint / (size * size)).collect();
+        let shifts = triangle.bounded_step(x, &bounds, &damping);
+        ((0..count).map(|j| (x[j] + shifts[j]).clamp(bounds[j][0], bounds[j][1])).collect::<Vec<f64>>(), shifts)
+    };
+    // Along a curved ridge even that is too little, so a long step must prove itself on the model.
+    let holds = |(moved, shifts): &(Vec<f64>, Vec<f64>)| {
+        let is_short = (0..count).all(|j| !unknowns[j].searched || shifts[j].abs() < LINEAR_REACH * sizes[j]);
+        let before = linearised.sum_of_squares();
+        is_short
+            || enriched
+                .clone()
+                .evaluate(moved, false)
+                .is_some_and(|there| there.sum_of_squares() < before + 10.0 * restraint)
+    };
+    let (moved, shifts) =
+        (0..8).map(|power| step(restraint * 100f64.powi(power))).find(holds).unwrap_or((x.clone(), vec![0.0; count]));
     linearised.advance(&shifts);
-    let moved: Vec<f64> = (0..count).map(|j| (x[j] + shifts[j]).clamp(bounds[j][0], bounds[j][1])).collect();
     let mut minimum = Minimum { x: moved, sum: linearised.sum_of_squares(), linearised, ..coarse.minimum };
     let (sigmas, levels) = implied_sigmas(&enriched, unknowns, &minimum);
     let (values, before) = (enriched.values_near(&minimum.x), objective.signal());

@@ -107,3 +107,24 @@ fn the_flux_behind_a_steep_front_adds_up_to_what_is_stored() {
     let run = folder.run(&["simulate", "problem.toml", "--at", "points.csv"]);
     run.column("taken").into_iter().zip(run.column("held")).for_each(|(taken, held)| assert_close(taken, held, 1e-3));
 }
+
+#[test]
+fn a_ridge_between_two_unknowns_leaves_the_interval_of_a_third_alone() {
+    // Between two readings, a later impulse and a smaller one look alike.
+    let problem = r#"
+        states = ["c"]
+        equations = """
+        2*dt(c) = -Q*c + m*delta(t - t0)
+        c = 0.2  at t = 0
+        """
+        domain.t = [0, 10]
+        unknown = { Q = { guess = 1, range = [0, inf] }, m = { guess = 2, range = [0, inf] }, t0 = { guess = 3.05, range = [0, 10] } }
+        data = [{ file = "c.csv", sigma = 0.01 }]
+    "#;
+    let exact = |t: f64| 0.2 * (-0.35 * t).exp() + f64::from(t > 3.1) * 1.5 * (-0.35 * (t - 3.1)).exp();
+    let readings = table("t,c", (1..=40).map(|k| k as f64 / 4.0), |t| exact(t) + 0.01 * (37.0 * t).sin());
+    let result = Folder::with(&[("problem.toml", problem), ("c.csv", &readings)]).solve(&[]);
+    let [low, high] = [0, 1].map(|end| number(&result["unknowns"]["Q"]["interval"][end]));
+    assert_close(high - low, 3.92 * figure(&result, "Q", "sd"), 0.2);
+    assert!((3.0..=3.25).contains(&figure(&result, "t0", "value")), "{result}");
+}

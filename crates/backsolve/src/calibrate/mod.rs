@@ -307,6 +307,11 @@ impl Problem {
     }
 
     fn failed_refining(&self, failure: Option<pde::Failure>) -> Error {
+        if failure == Some(pde::Failure::Singular) {
+            let message = "the fit drove the unknowns to values at which the equations no longer fix the states";
+            let remedy = "the model may not describe the data: compare them with `backsolve simulate`, and give each coefficient a finite range";
+            return Error::convergence(message, remedy);
+        }
         let error = self.explain_failure(
             &failure.unwrap_or(pde::Failure::Diverged),
             "near the best fit, on a finer discretisation",

@@ -399,6 +399,14 @@ impl Problem {
                     "check the signs of its terms, and give coefficients range = [0, inf]",
                 );
             }
+            Failure::Outside if self.scope.spaces().len() > 1 => {
+                return Error::input(
+                    format!(
+                        "a point source, or a point at which a formula reads a state, lies outside the domain {when}"
+                    ),
+                    "check the places in `delta(...)` and in values such as u(x = 0, y = 0), and the ranges of unknowns among them",
+                );
+            }
             Failure::Outside => {
                 return Error::input(
                     format!("a point lies outside the domain, or its ends are out of order, {when}"),

@@ -212,6 +212,15 @@ fn takers(
     let first_order: Vec<usize> = (0..shapes.len()).filter(|&equation| shapes[equation].order() == 1).collect();
     let rank = |equation: usize| {
         let shape = &shapes[equation];
+        // A state that another's gradient carries has that gradient in its flux, but cannot take the other's conditions.
+        let is_carried =
+            |field: usize| shapes[field].diffusing.contains(&field) && !shapes[field].diffusing.contains(&equation);
+        if shape.diffusing.contains(&equation)
+            && share(&shape.diffusing, &valued)
+            && valued.iter().all(|&field| is_carried(field))
+        {
+            return None;
+        }
         if !sloped.is_empty() {
             return share(&shape.diffusing, &sloped).then_some(0);
         }

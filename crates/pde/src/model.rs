@@ -53,6 +53,8 @@ pub struct Model {
     pub(crate) sources: Vec<usize>,
     time: Switches,
     derived: Vec<usize>,
+    /// In several dimensions, the fields that stand for a rate. They are rougher than what is read, and costly to follow.
+    rates: Vec<usize>,
     pub(crate) guards: Vec<Guard>,
     pub(crate) jumps: Vec<Jumps>,
     pub(crate) inflows: Vec<Inflow>,
@@ -235,6 +237,9 @@ impl Model {
             forgets: reduced.rates.is_empty()
                 && shapes.iter().any(|shape| shape.order() == 2)
                 && shapes.iter().all(|shape| shape.order() != 1),
+            rates: (0..form.fields.len())
+                .filter(|&field| dimension > 1 && reduced.rates.contains(&State::Field(field)))
+                .collect(),
             guards: reduced.guards,
             derived,
             jumps,
@@ -375,7 +380,7 @@ impl Model {
         }
         let roughness = match resolution.is_fixed() && self.dimension() > 1 {
             true => vec![Vec::new(); mesh.grids().len()],
-            false => self.roughness(&mesh, survey.roughness(mesh.fields(), &sizes.reached), run.probes),
+            false => self.roughness(&mesh, survey.roughness(mesh.fields(), &sizes.reached, &self.rates), run.probes),
         };
         let Recorder { values, gradients, .. } = recorder;
         let undershoot = survey.undershoot();
@@ -400,7 +405,7 @@ impl Model {
         let points: usize = operator.interior().iter().map(|part| part.registers.points()).sum();
         // Sparse factors run at the speed of matrix products, several times that of the other operations.
         let (factor, solve) = match &operator.matrix {
-            Matrix::Sparse(_, wiring) => (0.1 * wiring.analysis.factor_work(), 0.2 * wiring.analysis.solve_work()),
+            Matrix::Sparse(_, wiring) => (0.1 * wiring.analysis.factor_work(), 0.4 * wiring.analysis.solve_work()),
             Matrix::Band(..) => {
                 (0.0, (operator.unknowns() * ((operator.mesh.degree() + 1) * self.fields() + self.first.lumped)) as f64)
             }

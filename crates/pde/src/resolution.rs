@@ -31,6 +31,7 @@ pub struct Resolution {
     cells: Option<usize>,
     dimension: usize,
     is_transient: bool,
+    fields: usize,
     /// The vertices of the user's mesh, if there is one, and the times that its cells are split.
     vertices: Option<usize>,
     pub(crate) splits: usize,
@@ -64,6 +65,7 @@ impl Resolution {
             degree: degree.unwrap_or(2),
             fixed_degree: degree.is_some() || cells.is_some(),
             dimension: model.dimension().max(1),
+            fields: model.fields(),
             is_transient: model.marching.is_some(),
             vertices: model.domain.cells.as_ref().map(|mesh| mesh.vertices().len()),
             splits: 0,
@@ -146,6 +148,8 @@ impl Resolution {
             _ if self.vertices.is_some() => self.degree,
             1 if self.tolerance > 4e-6 => 6,
             1 => 8,
+            // An element of a system in a solid is a dense block, whose work grows with the ninth power of its degree.
+            3 if self.fields > 1 => 4,
             _ if self.tolerance > 4e-5 => 4,
             _ => 6,
         }
@@ -261,6 +265,7 @@ impl Resolution {
         };
         // A run in time solves hundreds of times on its mesh.
         let most = most * if self.is_transient { [0.55, 0.75][self.dimension - 2] } else { 1.0 };
+        let most = most / (self.fields.max(1) as f64).powf(1.0 / (self.dimension + 1) as f64);
         most.max(1.5 * self.least_nodes.into_iter().max().unwrap_or(0) as f64)
     }
 

@@ -130,10 +130,14 @@ impl Survey {
         }
     }
 
-    /// The relative roughness of each element along each axis, in its roughest field.
-    pub fn roughness(&self, fields: usize, extents: &[Extent]) -> Vec<f64> {
-        let relative =
-            |cells: &[f64]| cells.iter().zip(extents).map(|(worst, extent)| worst / extent.size()).fold(0.0, f64::max);
+    /// The relative roughness of each element along each axis, in the roughest of the fields that are not `ignored`.
+    pub fn roughness(&self, fields: usize, extents: &[Extent], ignored: &[usize]) -> Vec<f64> {
+        let relative = |cells: &[f64]| {
+            (0..fields)
+                .filter(|field| !ignored.contains(field))
+                .map(|field| cells[field] / extents[field].size())
+                .fold(0.0, f64::max)
+        };
         self.worst.chunks_exact(fields.max(1)).map(relative).collect()
     }
 

@@ -44,7 +44,8 @@ pub fn judge_fit(series: &Series, fit: &TableFit, finding: &Finding, summary: &m
     let unexplained = fit.r_squared.map_or(0.0, |explained| 1.0 - explained);
     if let Some(excess) = finding.excess {
         summary.fits &= excess < 2.0;
-        summary.warnings.push(format!("The residuals of {subject} are {excess:.1} times its stated sigma: the model does not fit these readings, or their errors are larger. The error bars are widened to match."));
+        let excess = report::significant(excess, 2);
+        summary.warnings.push(format!("The residuals of {subject} are {excess} times its stated sigma: the model does not fit these readings, or their errors are larger. The error bars are widened to match."));
     } else if !fit.sigma_stated
         && fit.readings > 3
         && ((unexplained > UNEXPLAINED && (finding.correlation.is_some() || unexplained > 1.2))

@@ -337,7 +337,7 @@ impl Summary {
                 quantity,
                 fit.readings.to_string(),
                 significant(fit.rms, 3),
-                fit.r_squared.map_or(String::new(), |r| format!("{r:.4}")),
+                fit.r_squared.map_or(String::new(), |r| if r > -100.0 { format!("{r:.4}") } else { significant(r, 2) }),
                 sigma,
             ]
         };

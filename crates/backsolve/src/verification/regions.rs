@@ -48,10 +48,10 @@ fn manufactured(dimension: usize) -> (String, Columns) {
     (rest, sampled(dimension, 1500, |[x, y, z]| (2.0 * x + y + 0.7 * z).sin() + x * y))
 }
 
-/// Coarse solids are short of the limit, from either side.
-fn assert_order(what: &str, errors: [f64; 2], ratio: f64, order: usize, slack: f64) {
+/// The errors are on two meshes whose cells differ by a ratio.
+fn assert_order(what: &str, errors: [f64; 2], ratio: f64, order: usize) {
     let found = (errors[0] / errors[1]).ln() / ratio.ln();
-    assert!((found - order as f64).abs() < slack, "{what}: order {found:.2}, not {order}, from errors {errors:?}");
+    assert!((found - order as f64).abs() < 0.15, "{what}: order {found:.2}, not {order}, from errors {errors:?}");
 }
 
 #[test]
@@ -62,10 +62,9 @@ fn boxes_converge_at_their_order() {
         let (rest, columns) = manufactured(dimension);
         let problem = problem("u", MANUFACTURED, &format!("{};{rest}", [SQUARE, CUBE][dimension - 2]), &columns);
         let errors = [cells, 2 * cells].map(|cells| error(&problem, &mut fixed(&problem, 1e-12, cells, degree), false));
-        assert_order(&format!("{dimension} dimensions, degree {degree}"), errors, 2.0, degree + 1, SLACK);
+        assert_order(&format!("{dimension} dimensions, degree {degree}"), errors, 2.0, degree + 1);
     }
 }
-const SLACK: f64 = 0.15;
 
 fn converges_on_meshes(shape: Shape, cases: &[(usize, [usize; 2])]) {
     for &(degree, cells) in cases {
@@ -75,7 +74,7 @@ fn converges_on_meshes(shape: Shape, cases: &[(usize, [usize; 2])]) {
             error(&problem, &mut fixed(&problem, 1e-12, 1, degree), false)
         });
         let ratio = cells[1] as f64 / cells[0] as f64;
-        assert_order(&format!("{shape:?}, degree {degree}"), errors, ratio, degree + 1, SLACK);
+        assert_order(&format!("{shape:?}, degree {degree}"), errors, ratio, degree + 1);
     }
 }
 
@@ -138,6 +137,15 @@ fn integrals_over_sides_close_the_budget() {
         let error = error(&problem, &mut fixed(&problem, 1e-9, 2, 3), false);
         assert!(error < 1e-6, "{error}");
     }
+}
+
+#[test]
+fn a_state_that_another_carries_keeps_its_own_conditions() {
+    // The heads give a unit flow along x, and u = 1 + exp(2x) has no flux but that of the flow.
+    let equations = "lap(h) = 0;div(u*grad(h)) + lap(u)/2 = 0;h = 1 at x = 0;h = 0 at x = 1;dn(h) = 0 on boundary;\
+        u = 2 at x = 0;dn(u) = 2*exp(2)*dn(x) on boundary";
+    let columns = sampled(2, 30, |[x, ..]| 1.0 + (2.0 * x).exp());
+    assert!(adapted_error(&problem("h u", equations, SQUARE, &columns), 1e-6) < 1e-4);
 }
 
 #[test]

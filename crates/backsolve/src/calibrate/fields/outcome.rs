@@ -18,6 +18,8 @@ use faer::Mat;
 
 /// An unknown rests on the prior of a level if its sd grows by half of this when that prior does.
 const WIDENING: f64 = 10.0;
+/// A function is not determined if its level keeps this sd, which is half of its prior's.
+const VAGUEST_LEVEL: f64 = 2.5;
 
 /// What a finer discretisation showed.
 pub struct Checked {
@@ -170,7 +172,11 @@ impl Descent<'_> {
             row.iter_mut().filter(|_| own.function.is_some()).for_each(|slope| *slope /= WIDENING);
         }
         let wider = Covariance::new(&wider.triangle(), &vec![0.0; self.layout.numbers], 0.0);
-        let is_loose = |j: usize| wider.entry(j, j) > (0.5 * WIDENING).powi(2) * covariance.entry(j, j);
+        let is_loose = |j: usize| {
+            let is_vague_level =
+                scope.parameters[j].function.is_some() && covariance.entry(j, j) > VAGUEST_LEVEL.powi(2);
+            is_vague_level || wider.entry(j, j) > (0.5 * WIDENING).powi(2) * covariance.entry(j, j)
+        };
         let mut loose = Vec::new();
         for (_, parameter) in
             scope.parameters.iter().enumerate().filter(|own| own.1.function.is_none() && is_loose(own.0))

@@ -1,6 +1,6 @@
 """Times `backsolve solve` beside the peers' scripts, on one pinned core.
 
-usage: compare.py BACKSOLVE REFERENCE_FOLDER [cases] [numbers] [functions]
+usage: compare.py BACKSOLVE REFERENCE_FOLDER [cases] [numbers] [functions] [fields] [gradients]
 
 The reference folder holds `cases` and `peers`. The peers run under this interpreter, which needs their packages.
 """
@@ -80,7 +80,20 @@ def functions(program: str, reference: Path) -> None:
         show(f"{name}, defaults", time_backsolve(program, case), peer, best)
 
 
+def fields(program: str, reference: Path) -> None:
+    rows = run_peer(reference, "field2d.py", "10", "64")
+    run = next(1e3 * row["run_cpu_s"] for row in rows if row.get("method") == "gauss-newton")
+    show("aquifer", time_backsolve(program, reference / "cases/meshes/aquifer"), "five Gauss-Newton runs", 5 * run)
+
+
+def gradients(_: str, reference: Path) -> None:
+    """The peer's side of `cargo bench --bench darcy`."""
+    for row in run_peer(reference, "field2d.py", "10", "64", "128", "512"):
+        if row.get("solver", "").startswith("cholmod") and "loss_grad" in row:
+            print(f"{row['n']} cells, {row['solver']}: {row['loss_grad']['cpu_ms']:.2f} ms", flush=True)
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (cases, numbers, functions)}
+    jobs = {job.__name__: job for job in (cases, numbers, functions, fields, gradients)}
     for chosen in sys.argv[3:] or jobs:
         jobs[chosen](sys.argv[1], Path(sys.argv[2]))

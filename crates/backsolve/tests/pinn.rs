@@ -176,10 +176,10 @@ fn a_plate_takes_vectors_mixed_derivatives_and_conditions_on_faces() {
     "#;
     let readings =
         [table(&[("x", 0.0, 50.0), ("y", 0.0, 30.0)], 30, "u", |at| (at[0] / 30.0).exp() * (at[1] / 20.0).cos())];
-    assert_finds(solve(text, &readings, &[]).unwrap().summary(), &[("K", 3.0), ("b", 0.8)], 5e-3);
+    assert_finds(solve(text, &readings, &[PINN]).unwrap().summary(), &[("K", 3.0), ("b", 0.8)], 5e-3);
     let gap =
         solve(&text.replace("u = exact   ", "# ").replace("dn(u) = 0 ", "# "), &readings, &[]).unwrap_err().to_string();
-    assert!(gap.contains("along `x`") && gap.contains("method = \"pinn\""), "{gap}");
+    assert!(gap.contains("no condition at x = 0") && gap.contains("method = \"pinn\""), "{gap}");
 }
 
 #[test]

@@ -185,8 +185,14 @@ impl<'a> Term<'a> {
     pub(crate) fn forward<T: Real>(&self, at: &At<T>, batch: &Batch, scratch: &mut Scratch<T>, derivatives: bool) {
         let (Scratch { traces, registers, residuals, slopes, .. }, count) = (scratch, batch.rows.len());
         for ((part, input), trace) in self.parts.iter().zip(&batch.inputs).zip(traces) {
-            trace.input.reshape(input.channels(), input.width(), input.points());
-            trace.input.all_mut().iter_mut().zip(input.all()).for_each(|(to, &from)| *to = T::of(from));
+            trace.input.reset(input.channels(), input.width(), input.points());
+            // Rows are padded further in single precision.
+            let points = trace.input.points();
+            for (to, from) in
+                trace.input.all_mut().chunks_exact_mut(points).zip(input.all().chunks_exact(input.points()))
+            {
+                to.iter_mut().zip(from).for_each(|(to, &from)| *to = T::of(from));
+            }
             let (composite, range) = (&at.ansatz.shape.bodies[part.body].composite, at.ansatz.shape.range(part.body));
             composite.forward(self.level, &at.weights[range], &part.jet, trace);
             for leaf in &part.leaves {

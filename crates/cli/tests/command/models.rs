@@ -118,7 +118,7 @@ fn a_ridge_between_two_unknowns_leaves_the_interval_of_a_third_alone() {
         c = 0.2  at t = 0
         """
         domain.t = [0, 10]
-        unknown = { Q = { guess = 1, range = [0, inf] }, m = { guess = 2, range = [0, inf] }, t0 = { guess = 3.05, range = [0, 10] } }
+        unknown = { Q = { guess = 0.7, range = [0, inf] }, m = { guess = 3, range = [0, inf] }, t0 = { guess = 3.05, range = [0, 10] } }
         data = [{ file = "c.csv", sigma = 0.01 }]
     "#;
     let exact = |t: f64| 0.2 * (-0.35 * t).exp() + f64::from(t > 3.1) * 1.5 * (-0.35 * (t - 3.1)).exp();

@@ -40,17 +40,26 @@ impl Representation {
         // Splines have a few coefficients more than the cells that were asked for.
         let most = 2 * super::lattice::MOST_ON_LATTICE;
         let is_sound = |shape: &Shape| match &shape.span {
-            approx::shape::Span::Tensor(bases) => {
+            Span::Tensor(bases) => {
                 let size = bases.iter().fold(1, |size: usize, basis| size.saturating_mul(basis.size));
-                bases.len() == shape.intervals.len() && (1..=most).contains(&size)
+                let is_possible = |basis: &Basis| Basis::new(basis.family, basis.size) == *basis;
+                bases.len() == shape.intervals.len() && size <= most && bases.iter().all(is_possible)
             }
-            approx::shape::Span::Network(_) => true,
+            Span::Network(_) => true,
         };
-        let mut terms = self.lattice.iter().flat_map(|lattice| &lattice.terms);
-        is_sound(&self.shape)
-            && terms.all(|term| {
-                is_sound(&term.shape) && term.first < 100 * most && term.detail.iter().all(|&cells| cells < most)
-            })
+        let fills = |shape: &Shape, values: &[f64]| is_sound(shape) && values.len() == shape.size();
+        let term_is_sound = |term: &Term| {
+            term.known
+                .as_ref()
+                .map_or(is_sound(&term.shape) && term.first < 100 * most, |known| fills(&term.shape, known))
+                && term.detail.len() == term.shape.intervals.len()
+                && term.detail.iter().all(|&cells| cells < most)
+        };
+        let lattice_is_sound = |lattice: &Lattice| {
+            lattice.terms.iter().all(term_is_sound)
+                && lattice.sds.iter().all(|sds| fills(&sds.shape, &sds.coefficients))
+        };
+        is_sound(&self.shape) && self.lattice.iter().all(lattice_is_sound)
     }
 }
 

@@ -71,7 +71,13 @@ pub fn dense(fraction: f64, order: usize) -> [f64; STAGES] {
         return std::array::from_fn(|stage| f64::from(stage == LAST));
     }
     let falling = |power: usize| (power + 1 - order..=power).product::<usize>() as f64;
-    DENSE.map(|row| (order..4).rev().fold(0.0, |sum, power| sum * fraction + falling(power) * row[power]))
+    let (mut weights, mut monomial) = ([0.0; STAGES], 1.0);
+    for power in order..4 {
+        let factor = falling(power) * monomial;
+        weights.iter_mut().zip(&DENSE).for_each(|(weight, row)| *weight += factor * row[power]);
+        monomial *= fraction;
+    }
+    weights
 }
 
 #[cfg(test)]

@@ -16,6 +16,8 @@ const TIGHTEST: f64 = 1e-10;
 /// Refinement stops once one level has cost this many operations, a few seconds; or a twentieth of
 /// that at a front that never smooths, where the next level would cost much and gain little.
 const MOST_LEVEL_WORK: f64 = 5e9;
+/// In two or three dimensions refinement starts just below the search, since a level too many would take most of the time.
+const FIRST_COSTLY_TOLERANCE: f64 = 1e-3;
 const MOST_REWEIGHTINGS: usize = 30;
 /// A step within this share of each unknown's size is taken on the word of the linear model.
 const LINEAR_REACH: f64 = 0.003;
@@ -171,10 +173,11 @@ pub fn refine<'a>(
     let fixed_mesh = objective.readings.problem.spec.options.cells.is_some();
     // The model need be no more exact than a small share of the scatter about it.
     let scatter = sum.sqrt() / objective.signal();
-    let mut tolerance = if objective.forward.has_fields() && !fixed_mesh {
-        (5e-4 * scatter).clamp(5e-6, 1e-4) * objective.forward.looseness()
-    } else {
-        1e-6
+    let is_costly = objective.forward.looseness() > 1.0;
+    let mut tolerance = match objective.forward.has_fields() && !fixed_mesh {
+        true if is_costly => FIRST_COSTLY_TOLERANCE,
+        true => (5e-4 * scatter).clamp(5e-6, 1e-4),
+        false => 1e-6,
     };
     let mut x = start.to_vec();
     let mut refined: Option<Refined> = None;
@@ -188,11 +191,10 @@ pub fn refine<'a>(
             return refined.ok_or(objective.failure);
         };
         let saturated = objective.resolutions.iter().any(pde::Resolution::is_saturated);
-        // In several dimensions the first mesh is soon saturated, and an estimate that is an sd off is worth a minute.
-        let is_far_off = objective.forward.looseness() > 1.0 && level.excess > 1.0 / SHARE_OF_SD;
+        // In several dimensions the next level costs ten times this one, so what it may cost goes with what it can gain.
         let affordable = MOST_LEVEL_WORK
-            * if is_far_off {
-                4.0
+            * if is_costly {
+                (level.excess / 25.0).min(4.0)
             } else if saturated {
                 0.05
             } else {

@@ -100,6 +100,18 @@ fn a_saved_field_predicts_the_same_and_gives_advice() {
 }
 
 #[test]
+fn a_field_and_a_law_that_share_a_scale_are_not_determined() {
+    let rest = format!("{PROBLEM};unknown.R = {{ of = ['u'], guess = 0 }};data = [{{ file = 'd', sigma = 1e-3 }}]");
+    let columns = sampled(2, 60, |[x, y, _]| (PI * x).sin() * (PI * y).sin() * (0.5 + 0.2 * x));
+    let solution = solve(source("u", "-div(exp(f)*grad(u)) = 10 - R;u = 0 on boundary", &rest, &columns));
+    assert!(
+        ["f", "R"].iter().all(|name| !solution.summary().unknown(name).unwrap().determined),
+        "{}",
+        solution.summary()
+    );
+}
+
+#[test]
 fn a_number_that_trades_off_with_a_field_is_not_determined() {
     let (truth, rest) = (
         Truth::new(5),

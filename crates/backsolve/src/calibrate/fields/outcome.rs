@@ -16,10 +16,8 @@ use estimate::linear::{Linearised, triangle};
 use estimate::spectral::Posterior;
 use faer::Mat;
 
-/// An unknown rests on the prior of a level if its sd grows by half of this when that prior does.
+/// An unknown rests on a prior if its sd grows by most of this when that prior does.
 const WIDENING: f64 = 10.0;
-/// A function is not determined if its level keeps this sd, which is half of its prior's.
-const VAGUEST_LEVEL: f64 = 2.5;
 
 /// What a finer discretisation showed.
 pub struct Checked {
@@ -65,7 +63,7 @@ impl Descent<'_> {
         let evidence = self.evidence(&point, &posterior, values, &narrowing, &checked);
         let mut solution = conclude_from(&Readings::new(&solved), evidence, None, progress)?;
         solution.summary.notes.extend(notes);
-        self.judge(&point, &posterior, &covariance, &mut solution.summary);
+        self.judge(&point, &posterior, &self.loose_numbers(&point, &covariance)?, &mut solution.summary);
         verdict::judge_resolutions(&self.resolutions, checked.defect.unwrap_or(0.0), &mut solution.summary);
         Ok(solution)
     }
@@ -163,20 +161,51 @@ impl Descent<'_> {
         }
     }
 
-    /// Describes each function, and marks what rests on the priors of the levels alone.
-    fn judge(&self, point: &Point, posterior: &Posterior, covariance: &Covariance, summary: &mut Summary) {
-        let problem = self.readings.problem;
-        let (scope, mut wider) = (&problem.scope, posterior.in_numbers(&point.response, &self.fit.weights));
-        let with_priors = scope.parameters.iter().filter(|own| own.prior.is_some());
+    /// The covariance of the numbers with the priors of all levels widened, and those of the functions that `widen` picks.
+    fn under_wider_priors(&self, point: &Point, widen: impl Fn(usize) -> bool) -> Result<Covariance, Error> {
+        let mut variances = self.variances();
+        for piece in self.layout.pieces.iter().filter(|piece| widen(piece.owner.0)) {
+            variances[piece.block.range.clone()].iter_mut().for_each(|variance| *variance *= WIDENING * WIDENING);
+        }
+        let mut wider = self.posterior(point, variances)?.in_numbers(&point.response, &self.fit.weights);
+        let with_priors = self.readings.problem.scope.parameters.iter().filter(|own| own.prior.is_some());
         for (row, own) in wider.jacobian.chunks_exact_mut(self.layout.numbers).skip(point.rows()).zip(with_priors) {
             row.iter_mut().filter(|_| own.function.is_some()).for_each(|slope| *slope /= WIDENING);
         }
-        let wider = Covariance::new(&wider.triangle(), &vec![0.0; self.layout.numbers], 0.0);
-        let is_loose = |j: usize| {
-            let is_vague_level =
-                scope.parameters[j].function.is_some() && covariance.entry(j, j) > VAGUEST_LEVEL.powi(2);
-            is_vague_level || wider.entry(j, j) > (0.5 * WIDENING).powi(2) * covariance.entry(j, j)
+        Ok(Covariance::new(&wider.triangle(), &vec![0.0; self.layout.numbers], 0.0))
+    }
+
+    /// Which numbers and levels rest on the priors of the functions alone.
+    fn loose_numbers(&self, point: &Point, covariance: &Covariance) -> Result<Vec<bool>, Error> {
+        let parameters = &self.readings.problem.scope.parameters;
+        let has_numbers = parameters.iter().any(|own| own.function.is_none());
+        let [levels, all] = [false, true]
+            .map(|widen| (has_numbers || !widen).then(|| self.under_wider_priors(point, |_| widen)).transpose());
+        let grows = |wider: &Covariance, j: usize, share: f64| {
+            wider.entry(j, j) > (share * WIDENING).powi(2) * covariance.entry(j, j)
         };
+        let (levels, all, mut loose) = (levels?, all?, Vec::new());
+        for (j, own) in parameters.iter().enumerate() {
+            let by_shapes = match own.function {
+                None => all.iter().any(|all| grows(all, j, 0.8)),
+                // A level is never told from its own function's longest waves, so those stay as they are.
+                Some(function) if self.readings.problem.scope.sought.len() > 1 => {
+                    grows(&self.under_wider_priors(point, |other| other != function)?, j, 0.5)
+                }
+                Some(_) => false,
+            };
+            loose.push(by_shapes || levels.iter().any(|levels| grows(levels, j, 0.5)));
+        }
+        // What moves in step with a loose unknown is no better known.
+        let follows =
+            |j: usize, k: usize| covariance.entry(j, k).powi(2) > 0.8 * covariance.entry(j, j) * covariance.entry(k, k);
+        Ok((0..loose.len()).map(|j| loose[j] || (0..loose.len()).any(|k| loose[k] && follows(j, k))).collect())
+    }
+
+    /// Describes each function, and marks what is `loose`.
+    fn judge(&self, point: &Point, posterior: &Posterior, loose: &[bool], summary: &mut Summary) {
+        let problem = self.readings.problem;
+        let (scope, is_loose) = (&problem.scope, |j: usize| loose[j]);
         let mut loose = Vec::new();
         for (_, parameter) in
             scope.parameters.iter().enumerate().filter(|own| own.1.function.is_none() && is_loose(own.0))

@@ -26,8 +26,8 @@ impl Source {
         Ok((self.json()?,))
     }
 
-    fn __eq__(&self, other: &Source) -> Fallible<bool> {
-        Ok(self.json()? == other.json()?)
+    fn __eq__(&self, other: &Source) -> bool {
+        self.0.is_same_problem(&other.0)
     }
 
     #[staticmethod]

@@ -130,6 +130,13 @@ impl Source {
         Ok(super::Problem::new(self)?.source.with_representations(Vec::new()))
     }
 
+    /// Whether two gathered sources state the same problem, whatever a fit or a result folder has noted in them.
+    pub fn is_same_problem(&self, other: &Source) -> bool {
+        let stated =
+            |own: &Source| serde_json::to_vec(&(&own.name, &own.text, &own.overrides, &own.tables, &own.mesh)).ok();
+        stated(self).is_some_and(|own| Some(own) == stated(other))
+    }
+
     pub(crate) fn named(self, name: &str) -> Source {
         Source { name: name.into(), ..self }
     }

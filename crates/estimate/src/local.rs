@@ -267,6 +267,11 @@ impl<M: Residuals> Charted<'_, M> {
         (0..z.len()).map(value).collect()
     }
 
+    fn lands_below(&self, x: &[f64], step: &[f64], sum: f64) -> bool {
+        let moved: Vec<f64> = x.iter().zip(step).map(|(x, step)| x + step).collect();
+        self.model.clone().evaluate(&moved, false).is_some_and(|there| there.sum_of_squares() <= sum)
+    }
+
     fn minimise(&mut self, x: &mut Vec<f64>, iterations: usize) -> Option<(Stop, usize)> {
         let mut z: Vec<f64> = self.charts.iter().zip(&*x).map(|(chart, &x)| chart.to(x)).collect();
         self.anchor = (z.clone(), x.clone());
@@ -344,7 +349,10 @@ impl<M: Residuals> LeastSquares for Charted<'_, M> {
         let enough = self.precision.relative_gain * sum + self.precision.absolute_gain;
         let slight = gain <= enough && within(0.03);
         if !meets_bound && (slight || within(self.precision.step)) {
-            self.last_step = Some(step);
+            // Along a direction that is all but free the step is noise, and may cross a cliff that no slope shows.
+            let is_noise = step.iter().zip(&sizes).any(|(step, size)| gain < 1e-4 * sum * (step / size).powi(2));
+            self.last_step =
+                Some(if is_noise && !self.lands_below(&x, &step, sum + enough) { vec![0.0; x.len()] } else { step });
             return true;
         }
         // On a plateau, or in a valley that runs off to infinity, the full step never gets short.

@@ -29,13 +29,13 @@ pub fn estimates(
     if profiled {
         progress("profiling the likelihood");
     }
+    // A descent along a flat ridge may stall at a cliff, which would cut the others' profiles short.
+    let has_ridge = classical.iter().zip(&sizes).any(|(sd, size)| sd.is_some_and(|sd| sd > 100.0 * size));
     let end = |(j, side): (usize, usize)| {
-        let (half, [low, high]) = (half_widths[j]?, unknowns[j].range);
+        let (half, [low, high], outward) = (half_widths[j]?, unknowns[j].range, 2.0 * side as f64 - 1.0);
         // The profile runs on the coarser discretisation, so the interval must be well above its error.
         if !profiled || !unknowns[j].searched || half < 10.0 * refined.shifts[j].abs() || half < 1e-6 * sizes[j] {
-            return Some(
-                (x[j] + (2.0 * side as f64 - 1.0) * half.hypot(refined.shifts[j] * bars.reach[j]?)).clamp(low, high),
-            );
+            return Some((x[j] + outward * half.hypot(refined.shifts[j] * bars.reach[j]?)).clamp(low, high));
         }
         let end = estimate::profile::end(
             &mut refined.objective.clone(),
@@ -46,6 +46,8 @@ pub fn estimates(
             side,
             half / classical[j]?,
         );
+        let is_cut = has_ridge && half < 0.3 * sizes[j] && outward * (end - refined.coarse.x[j]) < half;
+        let end = if is_cut { refined.coarse.x[j] + outward * half } else { end };
         Some(if end == unknowns[j].range[side] { end } else { (end + x[j] - refined.coarse.x[j]).clamp(low, high) })
     };
     let ends: Vec<Option<f64>> = (0..2 * x.len()).into_par_iter().map(|k| end((k / 2, k % 2))).collect();
@@ -63,9 +65,12 @@ pub fn estimates(
             None => false,
         };
         let shown = method != Uncertainty::None && interval.is_some();
+        // A flat ridge between two cliffs has no curvature, and yet its ends limit the spread.
+        let width = interval.filter(|_| profiled).map_or(f64::INFINITY, |[low, high]| high - low);
+        let limited = |sd: f64| if sd > 10.0 * width && width > 0.0 { 0.5 * width } else { sd };
         Estimate {
             value: Some(x[j]),
-            sd: quoted[j].filter(|_| shown && !unlimited).map(|sd| sd.hypot(refined.shifts[j])),
+            sd: quoted[j].filter(|_| shown && !unlimited).map(|sd| limited(sd).hypot(refined.shifts[j])),
             classical_sd: classical[j].filter(|_| shown),
             interval: interval.filter(|_| shown).map(|ends| ends.map(|end| Some(end).filter(|end| end.is_finite()))),
             determined: classical[j].is_some() && !unlimited,

@@ -253,9 +253,11 @@ fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weight
         let shifts = triangle.bounded_step(x, &bounds, &damping);
         ((0..count).map(|j| (x[j] + shifts[j]).clamp(bounds[j][0], bounds[j][1])).collect::<Vec<f64>>(), shifts)
     };
-    // Along a curved ridge even that is too little, so a long step must prove itself on the model.
+    // Along a curved ridge even that is too little, and a ridge may end at a cliff, so such steps must prove themselves.
+    let is_firm = |j: usize| sds[j].is_some_and(|sd| sd < sizes[j]);
     let holds = |(moved, shifts): &(Vec<f64>, Vec<f64>)| {
-        let is_short = (0..count).all(|j| !unknowns[j].searched || shifts[j].abs() < LINEAR_REACH * sizes[j]);
+        let is_short =
+            (0..count).all(|j| !unknowns[j].searched || (is_firm(j) && shifts[j].abs() < LINEAR_REACH * sizes[j]));
         let before = linearised.sum_of_squares();
         is_short
             || enriched

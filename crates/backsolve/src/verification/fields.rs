@@ -102,7 +102,11 @@ fn a_saved_field_predicts_the_same_and_gives_advice() {
 #[test]
 fn a_field_and_a_law_that_share_a_scale_are_not_determined() {
     let rest = format!("{PROBLEM};unknown.R = {{ of = ['u'], guess = 0 }};data = [{{ file = 'd', sigma = 1e-3 }}]");
-    let columns = sampled(2, 60, |[x, y, _]| (PI * x).sin() * (PI * y).sin() * (0.5 + 0.2 * x));
+    // The Fourier series for f = 0 and R = 10u.
+    let waves = || (0..400).map(|k| [k / 20, k % 20].map(|k| PI * f64::from(2 * k + 1)));
+    let columns = sampled(2, 60, |[x, y, _]| {
+        waves().map(|[i, j]| 160.0 * (i * x).sin() * (j * y).sin() / (i * j * (i * i + j * j + 10.0))).sum()
+    });
     let solution = solve(source("u", "-div(exp(f)*grad(u)) = 10 - R;u = 0 on boundary", &rest, &columns));
     assert!(
         ["f", "R"].iter().all(|name| !solution.summary().unknown(name).unwrap().determined),

@@ -118,13 +118,14 @@ fn a_ridge_between_two_unknowns_leaves_the_interval_of_a_third_alone() {
         c = 0.2  at t = 0
         """
         domain.t = [0, 10]
-        unknown = { Q = { guess = 0.7, range = [0, inf] }, m = { guess = 3, range = [0, inf] }, t0 = { guess = 3.05, range = [0, 10] } }
+        unknown = { Q = { guess = 1, range = [0, inf] }, m = { guess = 2, range = [0, inf] }, t0 = { guess = 3.05, range = [0, 10] } }
         data = [{ file = "c.csv", sigma = 0.01 }]
     "#;
     let exact = |t: f64| 0.2 * (-0.35 * t).exp() + f64::from(t > 3.1) * 1.5 * (-0.35 * (t - 3.1)).exp();
     let readings = table("t,c", (1..=40).map(|k| k as f64 / 4.0), |t| exact(t) + 0.01 * (37.0 * t).sin());
     let result = Folder::with(&[("problem.toml", problem), ("c.csv", &readings)]).solve(&[]);
     let [low, high] = [0, 1].map(|end| number(&result["unknowns"]["Q"]["interval"][end]));
-    assert_close(high - low, 3.92 * figure(&result, "Q", "sd"), 0.2);
+    assert_close(high - low, 3.92 * figure(&result, "Q", "sd"), 0.05);
     assert!((3.0..=3.25).contains(&figure(&result, "t0", "value")), "{result}");
+    assert_close(figure(&result, "t0", "sd"), 0.125, 0.1);
 }

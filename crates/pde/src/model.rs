@@ -17,7 +17,7 @@ use crate::sizes::{Extent, Sizes};
 use crate::step::Stepper;
 use crate::survey::{Flow, Survey};
 use crate::switches::Switches;
-use crate::system::{System, Variation, stage};
+use crate::system::{Moving, System, Variation, stage};
 use crate::weak::{Form, Setup};
 use formula::{Axis, Graph, Id, Symbol};
 use std::ops::Range;
@@ -210,7 +210,8 @@ impl Model {
             sites.extend((!sites[first..].contains(&site)).then_some(site));
         }
         let (is_aligned, regions) = (equations.mesh.is_none(), &equations.regions[..]);
-        let setup = Setup { dimension: dimension.max(1), is_aligned, sites: &sites, regions, latches: &[] };
+        let moving = Moving { space: true, time: true };
+        let setup = Setup { dimension: dimension.max(1), is_aligned, sites: &sites, regions, latches: &[], moving };
         let states: Vec<State> =
             (0..form.fields.len()).map(State::Field).chain((0..form.lumped.len()).map(State::Lumped)).collect();
         let latches: Vec<_> = reduced.guards.iter().map(|guard| guard.latch).collect();
@@ -222,13 +223,15 @@ impl Model {
             terms.iter().copied().chain(initial.iter().flat_map(Form::terms)).chain(jump_values).collect();
         let x = graph.symbol(Symbol::Coordinate(Axis::Space(0)));
         let shapes: Vec<Shape> = form.fields.iter().map(|balance| Shape::of(graph, balance)).collect();
+        let domain = Domain::new(graph, &equations, &sites, &all_terms);
+        let time = Switches::find(graph, Axis::Time, &times, &terms);
+        let time_moves = !reduced.guards.is_empty() || time.move_with_parameters(usize::MAX);
+        let setup = Setup { moving: Moving { space: domain.moves(), time: time_moves }, ..setup };
         Ok(Model {
             first: System::compile(graph, initial.as_ref().unwrap_or(&form), setup),
             marching: initial.is_some().then(|| System::compile(graph, &form, Setup { latches: &latches, ..setup })),
             guess: Guess::new(graph, &equations, &states),
-            domain: Domain::new(graph, &equations, &sites, &all_terms),
             sources: form.sources.iter().filter_map(|own| sites.iter().rposition(|&site| site == own.site)).collect(),
-            time: Switches::find(graph, Axis::Time, &times, &terms),
             inflows: if dimension == 1 { inflows(graph, &form) } else { Vec::new() },
             is_radial: form
                 .fields
@@ -241,6 +244,8 @@ impl Model {
                 .filter(|&field| dimension > 1 && reduced.rates.contains(&State::Field(field)))
                 .collect(),
             guards: reduced.guards,
+            domain,
+            time,
             derived,
             jumps,
         })

@@ -57,7 +57,22 @@ pub enum Channel {
     },
 }
 
+/// Which grids can move with the parameters. Derivatives in the others' coordinates are never needed.
+#[derive(Clone, Copy, Debug)]
+pub struct Moving {
+    pub space: bool,
+    pub time: bool,
+}
+
 impl Channel {
+    fn can_move(&self, moving: Moving) -> bool {
+        match self {
+            Channel::Place { .. } => moving.space,
+            Channel::Time | Channel::Shift => moving.time,
+            _ => true,
+        }
+    }
+
     /// Whether it is a parameter or an unknown function, rather than geometry or time.
     pub fn is_unknown(&self) -> bool {
         matches!(self, Channel::Parameter(_) | Channel::Call { .. })
@@ -193,7 +208,14 @@ impl Draft {
         leaf(&mut self.settings, setting, || graph.fresh(Uses::NOTHING))
     }
 
-    pub fn compile(mut self, graph: &mut Graph, shift: Id, is_batched: bool, variation: &mut Variation) -> Block {
+    pub fn compile(
+        mut self,
+        graph: &mut Graph,
+        shift: Id,
+        is_batched: bool,
+        moving: Moving,
+        variation: &mut Variation,
+    ) -> Block {
         let (mut rows, transport) = (std::mem::take(&mut self.rows), std::mem::take(&mut self.transport));
         rows.retain(|row| row.1 != Id::ZERO);
         let values: [Vec<Id>; 2] =
@@ -238,10 +260,11 @@ impl Draft {
             .chain([input(graph.fresh(Uses::STATE), false, stage::RESIDUAL)])
             .collect();
 
-        let leaves: [Vec<Id>; 3] = [
-            self.ports.iter().map(|port| port.1).collect(),
-            self.storages.iter().map(|storage| storage.1).collect(),
-            self.channels.iter().map(|channel| channel.1).chain(calls.iter().map(|call| call.0)).collect(),
+        let moved = self.channels.iter().map(|(channel, id)| channel.can_move(moving).then_some(*id));
+        let leaves: [Vec<Option<Id>>; 3] = [
+            self.ports.iter().map(|port| Some(port.1)).collect(),
+            self.storages.iter().map(|storage| Some(storage.1)).collect(),
+            moved.chain(calls.iter().map(|call| Some(call.0))).collect(),
         ];
         let partials =
             values.each_ref().map(|values| leaves.each_ref().map(|leaves| nonzero_partials(graph, values, leaves)));
@@ -309,9 +332,9 @@ impl Draft {
 }
 
 /// Output, leaf and formula of each derivative that is not zero, sorted by output.
-fn nonzero_partials(graph: &mut Graph, outputs: &[Id], leaves: &[Id]) -> Vec<(usize, usize, Id)> {
+fn nonzero_partials(graph: &mut Graph, outputs: &[Id], leaves: &[Option<Id>]) -> Vec<(usize, usize, Id)> {
     let mut found = Vec::new();
-    for (by, &leaf) in leaves.iter().enumerate() {
+    for (by, leaf) in leaves.iter().enumerate().filter_map(|(by, leaf)| Some((by, (*leaf)?))) {
         let partials = graph.partials(outputs, leaf).into_iter().enumerate();
         found.extend(partials.filter(|partial| partial.1 != Id::ZERO).map(|(of, id)| (of, by, id)));
     }

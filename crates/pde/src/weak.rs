@@ -5,7 +5,7 @@ use crate::boundary::{Closure, Shape, SurfaceTerm};
 use crate::equations::State;
 use crate::reduce::{Balance, Lumped, PointSource, coordinate};
 use crate::stabilise::{self, Drifting};
-use crate::system::{Channel, Draft, Port, Setting, System, Transport, Variation};
+use crate::system::{Channel, Draft, Moving, Port, Setting, System, Transport, Variation};
 use formula::{Axis, Graph, Id, Node, Symbol, Uses};
 
 /// Reduced equations with what holds on the faces of the domain.
@@ -65,6 +65,7 @@ pub struct Setup<'a> {
     pub regions: &'a [usize],
     /// Each is a comparison, with the leaf that stands in for it.
     pub latches: &'a [Option<(Id, Id)>],
+    pub moving: Moving,
 }
 
 /// Writes the rows of one block.
@@ -82,7 +83,7 @@ impl System {
             let mut writer = Writer { graph, setup, shift, draft: Draft::default() };
             write(&mut writer);
             let is_batched = blocks.len() != 1;
-            blocks.push(writer.draft.compile(graph, shift, is_batched, &mut variation));
+            blocks.push(writer.draft.compile(graph, shift, is_batched, setup.moving, &mut variation));
         };
         add(&|writer| writer.interior(form));
         add(&|writer| writer.points(form));

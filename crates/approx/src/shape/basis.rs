@@ -89,25 +89,39 @@ impl Basis {
         (cell, std::array::from_fn(|k| own * values[k] + sloped * slopes[k]))
     }
 
+    /// [`Basis::local`] at the first `RUN` arguments. Values inside the interval are the rule, and go in SIMD.
+    #[inline(always)]
+    pub(super) fn locate<const SUPPORT: usize, const RUN: usize>(
+        self,
+        arguments: &[f64],
+        [low, high]: [f64; 2],
+        order: u8,
+        cells: &mut [i32; RUN],
+        weights: &mut [[f64; RUN]; SUPPORT],
+    ) {
+        let (arguments, inverse) = (&arguments[..arguments.len().min(RUN)], 1.0 / (high - low));
+        let (last, mut is_inside) = ((self.size - SUPPORT) as f64, order == 0);
+        for (point, argument) in arguments.iter().enumerate().filter(|_| order == 0) {
+            let position = (argument - low) * inverse * (last + 1.0);
+            is_inside &= (position >= 0.0) & (position <= last + 1.0);
+            let cell = if position < last { position.floor() } else { last };
+            // A whole number plus 2⁵² has that number in its lowest bits.
+            cells[point] = (cell + (1u64 << 52) as f64).to_bits() as i32;
+            let values = pieces::<SUPPORT>(position - cell, 0);
+            (0..SUPPORT).for_each(|k| weights[k][point] = values[k]);
+        }
+        for (point, argument) in arguments.iter().enumerate().filter(|_| !is_inside) {
+            let (cell, values) = self.local::<SUPPORT>((argument - low) * inverse, order);
+            cells[point] = cell as i32;
+            (0..SUPPORT).for_each(|k| weights[k][point] = values[k]);
+        }
+    }
+
     #[inline(always)]
     fn local_inside<const SUPPORT: usize>(self, s: f64, order: u8) -> (usize, [f64; SUPPORT]) {
         let cells = self.size + 1 - SUPPORT;
         let (cell, f) = cell_and_fraction(s, cells);
-        let (g, scale) = (1.0 - f, if order == 0 { 1.0 } else { (cells as f64).powi(order.into()) });
-        let values = match (SUPPORT, order) {
-            (2, 0) => [g, f, 0.0, 0.0],
-            (2, 1) => [-1.0, 1.0, 0.0, 0.0],
-            (4, 0) => [
-                g * g * g * (1.0 / 6.0),
-                2.0 / 3.0 - f * f * (1.0 - 0.5 * f),
-                2.0 / 3.0 - g * g * (1.0 - 0.5 * g),
-                f * f * f * (1.0 / 6.0),
-            ],
-            (4, 1) => [-0.5 * g * g, f * (1.5 * f - 2.0), g * (2.0 - 1.5 * g), 0.5 * f * f],
-            (4, 2) => [g, 3.0 * f - 2.0, 3.0 * g - 2.0, f],
-            (4, 3) => [-1.0, 3.0, -3.0, 1.0],
-            _ => [0.0; 4],
-        };
+        let (values, scale) = (pieces::<SUPPORT>(f, order), (0..order).fold(1.0, |scale, _| scale * cells as f64));
         (cell, std::array::from_fn(|k| values[k] * scale))
     }
 
@@ -140,6 +154,26 @@ fn cell_and_fraction(s: f64, cells: usize) -> (usize, f64) {
     let position = s * f64::from(cells as i32);
     let cell = (position as i32).clamp(0, cells as i32 - 1);
     (cell as usize, position - f64::from(cell))
+}
+
+/// A derivative of the functions that overlap in one cell, at the fraction `f` of it.
+#[inline(always)]
+fn pieces<const SUPPORT: usize>(f: f64, order: u8) -> [f64; 4] {
+    let g = 1.0 - f;
+    match (SUPPORT, order) {
+        (2, 0) => [g, f, 0.0, 0.0],
+        (2, 1) => [-1.0, 1.0, 0.0, 0.0],
+        (4, 0) => [
+            g * g * g * (1.0 / 6.0),
+            2.0 / 3.0 - f * f * (1.0 - 0.5 * f),
+            2.0 / 3.0 - g * g * (1.0 - 0.5 * g),
+            f * f * f * (1.0 / 6.0),
+        ],
+        (4, 1) => [-0.5 * g * g, f * (1.5 * f - 2.0), g * (2.0 - 1.5 * g), 0.5 * f * f],
+        (4, 2) => [g, 3.0 * f - 2.0, 3.0 * g - 2.0, f],
+        (4, 3) => [-1.0, 3.0, -3.0, 1.0],
+        _ => [0.0; 4],
+    }
 }
 
 /// The nearest point of [0, 1] and, outside, the weights of the value and the slope there that give

@@ -36,16 +36,17 @@ impl Tensor<'_> {
     /// For bases of which `SUPPORT` functions overlap, with every loop unrolled.
     #[inline(always)]
     fn visit_local<const SUPPORT: usize, const COUNT: usize>(&self, mut found: impl FnMut(usize, usize, f64)) {
-        let inverses: [f64; COUNT] =
-            std::array::from_fn(|axis| 1.0 / (self.intervals[axis][1] - self.intervals[axis][0]));
+        const RUN: usize = 32;
+        let (mut cells, mut weights) = ([[0; RUN]; COUNT], [[[0.0; RUN]; SUPPORT]; COUNT]);
         for point in 0..self.arguments[0].len() {
-            let (mut first, mut factors) = (0, [[0.0; SUPPORT]; COUNT]);
-            for axis in 0..COUNT {
-                let fraction = (self.arguments[axis][point] - self.intervals[axis][0]) * inverses[axis];
-                let cell;
-                (cell, factors[axis]) = self.bases[axis].local(fraction, self.orders[axis]);
-                first = first * self.bases[axis].size + cell;
+            for axis in (0..COUNT).filter(|_| point % RUN == 0) {
+                let (arguments, order) = (&self.arguments[axis][point..], self.orders[axis]);
+                self.bases[axis].locate(arguments, self.intervals[axis], order, &mut cells[axis], &mut weights[axis]);
             }
+            let first =
+                (0..COUNT).fold(0, |first, axis| first * self.bases[axis].size + cells[axis][point % RUN] as usize);
+            let factors: [[f64; SUPPORT]; COUNT] =
+                std::array::from_fn(|axis| std::array::from_fn(|k| weights[axis][k][point % RUN]));
             for line in 0..SUPPORT.pow(COUNT as u32 - 1) {
                 let (mut offset, mut weight) = (0, self.scale);
                 for axis in 0..COUNT - 1 {

@@ -6,6 +6,7 @@
 Both sides get the same networks and weights, and their losses and gradients are compared before they are timed.
 """
 
+import json
 import os
 import sys
 import time
@@ -113,7 +114,6 @@ def beside_jax() -> None:
         ("distribution, one by one", lambda: stochastic(100, "one by one"), in_jax.stochastic),
         ("distribution, as a factor", lambda: stochastic(100, "factor"), in_jax.stochastic),
     ]
-    print(f"{'':26}{'ours, us':>10}{'JAX, us':>10}{'ratio':>8}{'set-up, ms':>12}{'JAX, ms':>10}")
     for name, build, peer in jobs:
         objective = build()
         x = trained(objective) if "answer" in name else objective.guess
@@ -126,9 +126,8 @@ def beside_jax() -> None:
         points = [x, x * (1 + 1e-12)]
         ours, peers = (seconds(lambda f=f, all=points: [f(own) for own in all]) / 2 for f in (objective, theirs))  # type: ignore[misc]
         setting_up = seconds(lambda build=build, x=x: build()(x))  # type: ignore[misc]
-        print(
-            f"{name:26}{ours * 1e6:10.1f}{peers * 1e6:10.1f}{ours / peers:8.2f}{setting_up * 1e3:12.2f}{compiling * 1e3:10.0f}"
-        )
+        figures = {"ms": ours, "jax_ms": peers, "setup_ms": setting_up, "jax_setup_ms": compiling}
+        print(json.dumps({"unknown": name} | {key: round(1e3 * own, 4) for key, own in figures.items()}))
 
 
 def by_cells() -> None:

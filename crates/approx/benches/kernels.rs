@@ -29,9 +29,10 @@ fn measure<T: Real>(network: &Network, jet: &Jet) {
     let seconds = (0..40).map(pass).fold(f64::INFINITY, f64::min);
     // Three products for each layer, but two for the first, whose input needs no adjoint.
     let products: usize = network.layers().map(|l| l.inputs * l.outputs * if l.start == 0 { 2 } else { 3 }).sum();
-    let rate = 2e-9 * (products * jet.channels() * POINTS) as f64 / seconds;
-    let (widths, channels, precision) = (&network.widths, jet.channels(), std::any::type_name::<T>());
-    println!("{widths:?}, {channels} channels, {precision}: {:.2} ms, {rate:.0} GFLOP/s in products", 1e3 * seconds);
+    let (flops, channels) = (2 * products * jet.channels() * POINTS, jet.channels());
+    let widths = network.widths.iter().map(usize::to_string).collect::<Vec<_>>().join("-");
+    let (name, bits) = (format!("{widths} with {} derivatives", channels - 1), 8 * size_of::<T>());
+    println!(r#"{{"network": "{name}", "type": "float{bits}", "ms": {:.3}, "flops": {flops}}}"#, 1e3 * seconds);
 }
 
 fn main() {

@@ -1,46 +1,58 @@
-//! The Rust side of `benchmarks/python/overhead.py`. Each line of the input is a call with tabs between its arguments,
-//! and is answered with its seconds. The clock runs from columns in memory to columns or estimates in memory.
+//! The Rust side of `benchmarks/speed`. Each line of the input is a verb, an argument and the paths of tables, with tabs
+//! between them, and is answered with the seconds of that call. The clock runs from columns in memory to columns or
+//! estimates in memory. `load` opens the result that later calls use.
 
-use backsolve::fit::{Fit, Options};
+use backsolve::fit::{Fit, Options, Surrogate};
+use backsolve::suggest::Request;
 use backsolve::{Column, Error, Prediction, Problem, Solution, Source, Table};
 use std::collections::HashMap;
 use std::hint::black_box;
 use std::time::Instant;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Columns = Vec<(String, Column)>;
 
-enum Latest {
+enum Opened {
     Nothing,
     Solved(Box<Solution>),
-    Fitted(Box<Fit>),
+    Fitted(Box<Surrogate>),
 }
 
 fn columns(table: &Table, first: usize) -> Columns {
     table.headings().iter().enumerate().skip(first).map(|(k, heading)| (heading.clone(), table.column(k))).collect()
 }
 
-/// Makes a call, and returns its result if it has one to predict from.
-fn call(verb: &str, argument: &str, mut tables: Vec<Table>, latest: &Latest) -> Result<Option<Latest>, Error> {
-    let given = tables.first().map_or(0, |table| table.headings().len());
-    let Prediction { table, .. } = match (verb, latest) {
-        ("solve", _) => {
-            let source = Source::file(argument.as_ref())?.set("data.0.file=data").with_table("data", tables.remove(0));
-            return Ok(Some(Latest::Solved(Problem::new(source)?.solve()?.into())));
+fn call(verb: &str, argument: &str, mut tables: Vec<Table>, opened: &mut Opened) -> Result<(), Error> {
+    let (given, path) = (tables.first().map_or(0, |table| table.headings().len()), argument.as_ref());
+    let take = |Prediction { table, .. }| _ = black_box(columns(&table, given));
+    match (verb, &*opened) {
+        ("solve", _) => _ = Problem::new(Source::file(path)?.with_table("data.csv", tables.remove(0)))?.solve()?,
+        ("fit" | "classify", _) => {
+            Fit::new(&tables, &Options { classify: verb == "classify", ..Options::default() }, &|_| {})?;
         }
-        ("fit", _) => return Ok(Some(Latest::Fitted(Fit::new(&tables, &Options::default(), &|_| {})?.into()))),
-        ("simulate", _) => backsolve::simulate(Source::file(argument.as_ref())?, tables.first())?,
-        ("sample", Latest::Solved(solution)) => solution.sample(argument.parse().unwrap_or(0), 0)?,
-        ("predict", Latest::Solved(solution)) => solution.predict(&tables[0])?,
-        ("predict", Latest::Fitted(fit)) => fit.surrogate().predict(&tables[0])?,
+        ("check", _) => _ = Problem::new(Source::file(path)?)?.check()?,
+        ("simulate", _) => take(backsolve::simulate(Source::file(path)?, tables.first())?),
+        ("load", _) => {
+            let solved = Solution::load(path).map(|solution| Opened::Solved(solution.into()));
+            *opened = solved.or_else(|_| Surrogate::load(path).map(|surrogate| Opened::Fitted(surrogate.into())))?;
+        }
+        ("sample", Opened::Solved(solution)) => take(solution.sample(argument.parse().unwrap_or(0), 0)?),
+        ("predict", Opened::Solved(solution)) => take(solution.predict(&tables[0])?),
+        ("predict", Opened::Fitted(surrogate)) => take(surrogate.predict(&tables[0])?),
+        ("suggest", Opened::Solved(solution)) => _ = solution.suggest(&Request::default())?,
+        ("suggest", Opened::Fitted(surrogate)) => _ = surrogate.suggest(&Request::default())?,
+        ("save", Opened::Solved(solution)) => solution.save(path)?,
+        ("report", Opened::Solved(solution)) => _ = black_box(solution.report()),
         _ => return Err(Error::input(format!("cannot `{verb}` now"), "")),
-    };
-    black_box(columns(&table, given));
-    Ok(None)
+    }
+    Ok(())
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
-    let (mut files, mut latest) = (HashMap::<String, Columns>::new(), Latest::Nothing);
+    let (mut files, mut opened) = (HashMap::<String, Columns>::new(), Opened::Nothing);
     for line in std::io::stdin().lines() {
         let line = line?;
         let [verb, argument, paths @ ..] = &line.split('\t').collect::<Vec<_>>()[..] else { break };
@@ -51,9 +63,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         let started = Instant::now();
         let tables = paths.iter().map(|&path| Table::from_columns(path, files[path].clone()));
-        let result = call(verb, argument, tables.collect::<Result<_, _>>()?, &latest)?;
+        call(verb, argument, tables.collect::<Result<_, _>>()?, &mut opened)?;
         println!("{}", started.elapsed().as_secs_f64());
-        latest = result.unwrap_or(latest);
     }
     Ok(())
 }

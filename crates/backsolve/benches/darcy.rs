@@ -3,8 +3,10 @@
 use backsolve::{Column, Problem, Source, Table};
 use std::time::Instant;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> Result<(), backsolve::Error> {
-    println!("cells, set-up (ms), value and gradient (ms)");
     for (cells, repeats) in [(64, 200), (128, 50), (512, 5)] {
         let text = format!(
             "states = ['u']\nequations = '''\n-div(exp(m)*grad(u)) = 1\nu = 0 on boundary\n'''\n\
@@ -27,7 +29,7 @@ fn main() -> Result<(), backsolve::Error> {
         };
         let mut times: Vec<f64> = (0..repeats).map(once).collect();
         times.sort_by(f64::total_cmp);
-        println!("{cells}, {:.1}, {:.2}", 1e3 * setup, 1e3 * times[repeats / 2]);
+        println!(r#"{{"cells": {cells}, "setup_ms": {:.1}, "ms": {:.2}}}"#, 1e3 * setup, 1e3 * times[repeats / 2]);
     }
     Ok(())
 }

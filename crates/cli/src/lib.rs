@@ -14,6 +14,11 @@ use std::ffi::OsString;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
 
+/// For the command and the Python package. Solvers free and take large blocks at every step, and the system's
+/// allocator gives each back to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Finds the unknowns in your equations from your measurements, with honest uncertainty.
 #[derive(Parser)]
 #[command(

@@ -42,7 +42,9 @@ fn run() {
         let columns = symbols.map(|symbol| (symbol, (0..rows).map(|_| random.random()).collect())).into();
         let loss = Loss { terms: vec![Term::new(&mut ansatz, &formulas, &Points { rows, columns }, 0)] };
         let [double, single] = [milliseconds::<f64>, milliseconds::<f32>].map(|time| time(&ansatz, &loss, &weights));
-        println!("{rows} points: {double:.3} ms in f64, {single:.3} ms in f32");
+        for (bits, ms) in [(64, double), (32, single)] {
+            println!(r#"{{"points": {rows}, "type": "float{bits}", "ms": {ms:.3}}}"#);
+        }
     }
 }
 

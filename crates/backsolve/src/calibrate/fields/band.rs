@@ -72,6 +72,7 @@ impl Kept {
         }
         let (forward, parameters) = (problem.fitted_forward(&readings)?, &layout.parameters(x, &self.weights));
         let fit = Fit {
+            held: None,
             numbers: x.to_vec(),
             weights: self.weights.clone(),
             selections: self

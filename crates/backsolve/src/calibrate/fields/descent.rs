@@ -38,6 +38,9 @@ pub struct Fit {
     pub levels: Vec<Option<Level>>,
     /// What a finer discretisation adds to each of the model's values.
     pub defects: Vec<f64>,
+    /// A function's level that the readings leave free. It stands still, since where two unknowns share a scale the
+    /// priors alone would draw them along that ridge for ever.
+    pub held: Option<usize>,
 }
 
 /// The model at a fit, linearised.
@@ -195,6 +198,9 @@ impl Descent<'_> {
                     return Ok(None);
                 }
             }
+            if rms < STEEPEST && iteration > 0 && self.layout.numbers > 1 && self.fit.held.is_none() {
+                self.fit.held = self.loose_level(&point, &posterior)?;
+            }
             let step = self.step(&point, &posterior);
             let before =
                 dot(&point.response.residuals, &point.response.residuals) + posterior.penalty(&self.fit.weights);
@@ -224,6 +230,11 @@ impl Descent<'_> {
                 "give them ranges that keep the model solvable, better guesses, or the errors of the readings",
             )),
         }
+    }
+
+    fn loose_level(&self, point: &Point, posterior: &Posterior) -> Result<Option<usize>, Error> {
+        let loose = self.loose_numbers(point, &self.covariance(point, posterior))?;
+        Ok(self.readings.problem.scope.sought.iter().map(|own| own.coefficients.start).find(|&level| loose[level]))
     }
 
     /// Widens the errors while the misfit is far above them, and returns the factor.
@@ -285,7 +296,8 @@ impl Descent<'_> {
                 if size > 0.0 { size.powi(-2) } else { 0.0 },
             )
         };
-        let (bounds, damping): (Vec<[f64; 2]>, Vec<f64>) = each.map(inside).unzip();
+        let (mut bounds, damping): (Vec<[f64; 2]>, Vec<f64>) = each.map(inside).unzip();
+        self.fit.held.iter().for_each(|&j| bounds[j] = [self.fit.numbers[j]; 2]);
         posterior.step(&point.response, &self.fit.weights, &self.fit.numbers, &bounds, &damping)
     }
 

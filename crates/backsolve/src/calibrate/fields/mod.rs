@@ -142,6 +142,7 @@ impl Stage {
             sigmas: readings.first_sigmas(),
             levels: vec![None; readings.groups.len()],
             defects: vec![0.0; readings.rows],
+            held: None,
         };
         Ok(Stage { problem, fit, is_draft })
     }

@@ -176,7 +176,7 @@ impl Descent<'_> {
     }
 
     /// Which numbers and levels rest on the priors of the functions alone.
-    fn loose_numbers(&self, point: &Point, covariance: &Covariance) -> Result<Vec<bool>, Error> {
+    pub fn loose_numbers(&self, point: &Point, covariance: &Covariance) -> Result<Vec<bool>, Error> {
         let parameters = &self.readings.problem.scope.parameters;
         let has_numbers = parameters.iter().any(|own| own.function.is_none());
         let [levels, all] = [false, true]
@@ -184,7 +184,7 @@ impl Descent<'_> {
         let grows = |wider: &Covariance, j: usize, share: f64| {
             wider.entry(j, j) > (share * WIDENING).powi(2) * covariance.entry(j, j)
         };
-        let (levels, all, mut loose) = (levels?, all?, Vec::new());
+        let (levels, all, mut loose, mut share_a_scale) = (levels?, all?, Vec::new(), false);
         for (j, own) in parameters.iter().enumerate() {
             let by_shapes = match own.function {
                 None => all.iter().any(|all| grows(all, j, 0.8)),
@@ -194,8 +194,11 @@ impl Descent<'_> {
                 }
                 Some(_) => false,
             };
-            loose.push(by_shapes || levels.iter().any(|levels| grows(levels, j, 0.5)));
+            share_a_scale |= by_shapes && own.function.is_some();
+            loose.push(by_shapes || self.fit.held == Some(j) || levels.iter().any(|levels| grows(levels, j, 0.5)));
         }
+        // A level that only the other functions' priors hold is their scale too.
+        loose.iter_mut().zip(parameters).for_each(|(loose, own)| *loose |= share_a_scale && own.function.is_some());
         // What moves in step with a loose unknown is no better known.
         let follows =
             |j: usize, k: usize| covariance.entry(j, k).powi(2) > 0.8 * covariance.entry(j, j) * covariance.entry(k, k);

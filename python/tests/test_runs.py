@@ -65,6 +65,8 @@ def test_a_fit_can_be_stopped():
 
 @pytest.mark.parametrize("run", [backsolve.solve, lambda keys, **more: backsolve.solve_many([keys] * 9, **more)])
 def test_ctrl_c_stops_a_run_which_holds_no_gil_and_shows_progress(endless, run, capsys):
+    # A shell starts its background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer's thread could not run if the solver held the GIL.
     threading.Timer(0.8, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

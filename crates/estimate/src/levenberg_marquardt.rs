@@ -20,10 +20,14 @@ pub trait LeastSquares {
     /// ‖J step‖².
     fn curvature_along(&mut self, step: &[f64]) -> f64;
 
-    /// Adds a second-order correction to the step just solved for, such as geodesic acceleration.
-    /// False rejects the step.
-    fn accelerate(&mut self, _x: &[f64], _step: &mut [f64]) -> bool {
+    /// May bend the step just solved for, towards the gain that the linear model `promised`. False rejects it.
+    fn accelerate(&mut self, _x: &[f64], _step: &mut [f64], _promised: f64) -> bool {
         true
+    }
+
+    /// The least factor on μ after a good step.
+    fn fastest_fall(&self) -> f64 {
+        0.1
     }
 
     /// Asked at every linearisation; true ends the run with [`Stop::Requested`].
@@ -191,7 +195,7 @@ impl<'a> Run<'a> {
                 promised = self.propose_within_reach(x);
             }
             if let Some(promised) = promised.filter(|&gain| gain > 0.0)
-                && self.objective.accelerate(x, &mut self.step)
+                && self.objective.accelerate(x, &mut self.step, promised)
             {
                 for i in 0..x.len() {
                     self.trial[i] = self.clamp(i, x[i] + self.step[i]);
@@ -199,7 +203,8 @@ impl<'a> Run<'a> {
                 *trials += 1;
                 if let Some(lower) = self.objective.trial(&self.trial).filter(|&new| new < sum) {
                     let agreement = (sum - lower) / promised;
-                    self.mu = (self.mu * (1.0 - (2.0 * agreement - 1.0).powi(3)).max(0.1)).max(LEAST_DAMPING);
+                    let factor = (1.0 - (2.0 * agreement - 1.0).powi(3)).max(self.objective.fastest_fall());
+                    self.mu = (self.mu * factor).max(LEAST_DAMPING);
                     x.copy_from_slice(&self.trial);
                     return Ok(());
                 }

@@ -23,7 +23,7 @@ pub(crate) const AFFORDABLE_WEIGHTS: usize = 2000;
 /// The error bars of a larger network allow for this many of its last weights.
 const WEIGHTS_IN_POSTERIOR: usize = 1200;
 /// One step of Levenberg-Marquardt is counted as this many of a first-order method.
-const FIRST_ORDER_STEPS: usize = 50;
+const FIRST_ORDER_STEPS: usize = 75;
 /// Conditions weigh this much more than equations, since an error in them spreads undamped.
 const CONDITION_EMPHASIS: f64 = 3.0;
 /// The check draws this many fresh points for each collocation point.

@@ -13,9 +13,9 @@ use estimate::linear::Linearised;
 use estimate::local::{Chart, sizes};
 use estimate::noise::Level;
 
-const STEPS_IN_ROUND: usize = 12;
+const STEPS_IN_ROUND: usize = 8;
 const MOST_ROUNDS: usize = 100;
-const RESIDUALS_PER_WEIGHT: usize = 3;
+const RESIDUALS_PER_WEIGHT: usize = 2;
 /// The estimates have settled when a round moves each by less than this share of its size, or of its sd.
 const SHARE_OF_VALUE: f64 = 7e-5;
 const SHARE_OF_SD: f64 = 0.15;
@@ -87,12 +87,12 @@ pub(crate) fn first_widths(trainer: &Trainer) -> Vec<usize> {
     let system = &trainer.ansatz.system;
     let dimensions = system.coordinates.len() + usize::from(system.settings.rows > 1);
     let extra = (system.states.len() - 1).min(5) * if dimensions <= 1 { 2 } else { 1 };
-    let chosen = if dimensions <= 1 { vec![10 + extra; 2] } else { vec![4 + 2 * dimensions + extra; 4] };
+    let chosen = if dimensions <= 1 { vec![10 + extra; 2] } else { vec![3 + 2 * dimensions + extra; 5] };
     trainer.task.settings.widths.clone().unwrap_or(chosen)
 }
 
 pub(crate) fn widened(widths: &[usize]) -> Vec<usize> {
-    widths.iter().map(|width| (width * 5).div_ceil(4)).collect()
+    widths.iter().map(|width| (width * 6).div_ceil(5)).collect()
 }
 
 /// Finds the unknown numbers and the states. `progress` hears of every round.
@@ -309,7 +309,7 @@ impl<'a, 'b> Course<'a, 'b> {
             return false;
         }
         let insists = last.residual > CLOSE && self.insist(is_slow, &earlier);
-        let patience = if last.fresh > aim { 2 } else { 4 + 4 * self.calm };
+        let patience = if last.fresh > aim { 2 } else { 6 + 4 * self.calm };
         if !insists && is_slow && is_firm && self.age >= patience {
             self.widen();
         }

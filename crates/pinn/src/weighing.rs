@@ -51,6 +51,8 @@ pub(crate) struct Weighing {
     /// The estimates of those that are not stated.
     pub levels: Vec<Option<Level>>,
     pub strength: f64,
+    /// The strength times the residual after the latest lowering. To go above it again would only swing to and fro.
+    ceiling: f64,
 }
 
 impl Weighing {
@@ -58,7 +60,7 @@ impl Weighing {
         let first =
             |own: &crate::Readings| own.sigmas.clone().unwrap_or(vec![FIRST_NOISE * own.scale; own.points.rows]);
         let sigmas = task.readings.iter().map(first).collect();
-        Weighing { sigmas, levels: vec![None; task.readings.len()], strength: STRENGTHS[0] }
+        Weighing { sigmas, levels: vec![None; task.readings.len()], strength: STRENGTHS[0], ceiling: f64::INFINITY }
     }
 
     /// The length of the weighted readings of these tables.
@@ -117,11 +119,14 @@ impl Weighing {
             false if count > task.unknowns.len() as f64 => STRENGTHS[1],
             false => 3.0 * STRENGTHS[0],
         };
+        let wanted = wanted.min(self.ceiling / residual);
         let bends = softness > 6.0 * FIRM || agreements.iter().any(|agreement| agreement.pull > FIRM);
         let most = if bends { 3.0 * self.strength } else { self.strength };
         // Small changes would only keep the estimates from settling.
         if !(0.2..1.5).contains(&(wanted / self.strength)) && wanted.is_finite() {
-            self.strength = wanted.clamp(self.strength / 3.0, most).clamp(STRENGTHS[0], STRENGTHS[1]);
+            let next = wanted.clamp(self.strength / 3.0, most).clamp(STRENGTHS[0], STRENGTHS[1]);
+            self.ceiling = if next < self.strength { next * residual } else { self.ceiling };
+            self.strength = next;
         }
     }
 }

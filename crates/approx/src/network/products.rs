@@ -168,23 +168,41 @@ pub(super) fn add_jacobian<T: Real, S: Simd>(
     slots: &[Option<u32>],
     jacobian: &mut Block<T>,
 ) {
-    let (points, lanes) = (input.points(), Vector::<T, S>::LEN);
-    let jacobian = jacobian.all_mut();
-    for (i, slots) in slots.chunks_exact(delta.width()).enumerate() {
-        let is_bias = i == input.width();
-        for channel in 0..if is_bias { 1 } else { input.channels() } {
-            let values = (!is_bias).then(|| input.row(channel, i));
-            for (slot, adjoints) in slots.iter().zip(delta.channel(channel).chunks_exact(points)) {
-                let Some(slot) = slot else { continue };
-                let sums = &mut jacobian[*slot as usize * points..][..points];
-                for at in (0..points).step_by(lanes) {
-                    let (adjoint, sum) = (load(simd, adjoints, at), load(simd, sums, at));
-                    let sum = match values {
-                        Some(values) => adjoint.mul_add(load(simd, values, at), sum),
-                        None => adjoint + sum,
-                    };
-                    store::<T, S>(sum, sums, at);
+    in_runs!(first, C in input.channels(), [5, 4, 3, 2, 1], {
+        add_channels::<T, S, C>(simd, input, delta, first, slots, jacobian)
+    });
+    let (points, biases) = (input.points(), &slots[input.width() * delta.width()..]);
+    for (slot, adjoints) in biases.iter().zip(delta.channel(0).chunks_exact(points)) {
+        let Some(slot) = slot else { continue };
+        jacobian.row_mut(0, *slot as usize).iter_mut().zip(adjoints).for_each(|(sum, &adjoint)| *sum += adjoint);
+    }
+}
+
+/// The share of `C` channels, from `first` on, in the rows of the weights.
+#[inline(always)]
+fn add_channels<T: Real, S: Simd, const C: usize>(
+    simd: S,
+    input: &Block<T>,
+    delta: &Block<T>,
+    first: usize,
+    slots: &[Option<u32>],
+    jacobian: &mut Block<T>,
+) {
+    let (points, lanes, jacobian) = (input.points(), Vector::<T, S>::LEN, jacobian.all_mut());
+    let all: [&[T]; C] = std::array::from_fn(|c| delta.channel(first + c));
+    for (i, slots) in slots.chunks_exact(delta.width()).take(input.width()).enumerate() {
+        let values: [&[T]; C] = std::array::from_fn(|c| &input.row(first + c, i)[..points]);
+        for (o, slot) in slots.iter().enumerate() {
+            let Some(slot) = slot else { continue };
+            let adjoints: [&[T]; C] = std::array::from_fn(|c| &all[c][o * points..][..points]);
+            let (sums, mut at) = (&mut jacobian[*slot as usize * points..][..points], 0);
+            while at < points && lanes <= points - at {
+                let mut sum = load(simd, sums, at);
+                for c in 0..C {
+                    sum = load(simd, adjoints[c], at).mul_add(load(simd, values[c], at), sum);
                 }
+                store::<T, S>(sum, sums, at);
+                at += lanes;
             }
         }
     }

@@ -245,7 +245,7 @@ impl LeastSquares for Misfit<'_> {
     }
 
     /// Geodesic acceleration, with the step length and the bound of Transtrum and Sethna (2012).
-    fn accelerate(&mut self, x: &[f64], step: &mut [f64]) -> bool {
+    fn accelerate(&mut self, x: &[f64], step: &mut [f64], _promised: f64) -> bool {
         const PROBE: f64 = 0.1;
         const MOST_BENDING: f64 = 0.75;
         let probed = self.residuals_at(&x.iter().zip(&*step).map(|(x, step)| x + PROBE * step).collect::<Vec<_>>());

@@ -16,7 +16,7 @@ fn measure<T: Real>(network: &Network, jet: &Jet) {
     let mut gradient = vec![T::of(0.0); parameters.len()];
     let pass = |_| {
         let started = Instant::now();
-        for rows in rows.chunks(block_points(jet.channels())) {
+        for rows in rows.chunks(block_points::<T>(jet.channels())) {
             jet.seed(&mut input, &columns, rows);
             network.forward(&parameters, jet, &input, &mut tape);
             adjoint.reset_like(tape.output());

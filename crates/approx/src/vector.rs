@@ -1,5 +1,7 @@
 //! Elementary functions on SIMD vectors of either precision, accurate to a few units in the last place.
 
+use std::f64::consts::LN_2;
+
 use fearless_simd::{SimdFloatElement, prelude::*};
 
 /// The native vector of `T` at the instruction level `S`.
@@ -13,6 +15,8 @@ pub trait Real: SimdFloatElement + Send + Sync + 'static {
     const LARGEST_EXPONENT: f64;
     /// Taylor terms that reach the precision: of exp on ±ln(2)/2, and of sine and cosine on ±π/2.
     const TERMS: [usize; 2];
+    /// tanh(r)/r on ±ln(2)/4 as a ratio of two polynomials in r², highest power first.
+    const LAMBERT: [&[f64]; 2];
     /// Rounds a double to this precision.
     fn of(value: f64) -> Self;
     /// Widens to a double.
@@ -23,6 +27,7 @@ impl Real for f32 {
     const FRACTION_BITS: u32 = 23;
     const LARGEST_EXPONENT: f64 = 127.0;
     const TERMS: [usize; 2] = [7, 7];
+    const LAMBERT: [&[f64]; 2] = [&[1.0, 15.0], &[6.0, 15.0]];
     #[inline(always)]
     fn of(value: f64) -> Self {
         value as f32
@@ -37,6 +42,7 @@ impl Real for f64 {
     const FRACTION_BITS: u32 = 52;
     const LARGEST_EXPONENT: f64 = 1023.0;
     const TERMS: [usize; 2] = [13, 11];
+    const LAMBERT: [&[f64]; 2] = [&[21.0, 1260.0, 10395.0], &[1.0, 210.0, 4725.0, 10395.0]];
     #[inline(always)]
     fn of(value: f64) -> Self {
         value
@@ -74,6 +80,18 @@ pub fn store<T: Real, S: Simd>(vector: Vector<T, S>, values: &mut [T], at: usize
     vector.store_slice(&mut values[at..at + Vector::<T, S>::LEN]);
 }
 
+/// Runs `$body` with the start of each vector of `$size` numbers, in a form whose bounds checks fold away.
+macro_rules! each_vector {
+    ($at:ident < $size:expr, $body:block) => {{
+        let mut $at = 0;
+        while $at < $size && Vector::<T, S>::LEN <= $size - $at {
+            $body
+            $at += Vector::<T, S>::LEN;
+        }
+    }};
+}
+pub(crate) use each_vector;
+
 /// Σ xᵏ / (first + stride·k)! over k < terms.
 #[inline(always)]
 fn series<T: Real, S: Simd>(simd: S, x: Vector<T, S>, first: usize, stride: usize, terms: usize) -> Vector<T, S> {
@@ -86,33 +104,51 @@ fn series<T: Real, S: Simd>(simd: S, x: Vector<T, S>, first: usize, stride: usiz
     sums[1].mul_add(x, sums[0])
 }
 
-/// (2ⁿ, eʳ − 1) with x = n ln 2 + r. The argument is clamped where products of results would turn subnormal.
+/// (2ⁿ, n) for the whole number n nearest to x / `step`.
 #[inline(always)]
-fn reduced_exp<T: Real, S: Simd>(simd: S, x: Vector<T, S>) -> [Vector<T, S>; 2] {
-    let limit = 0.2 * T::LARGEST_EXPONENT;
-    let x = splat::<T, S>(simd, limit).min(splat::<T, S>(simd, -limit).max(x));
+fn nearest_power<T: Real, S: Simd>(simd: S, x: Vector<T, S>, step: f64) -> [Vector<T, S>; 2] {
     // Adding 1.5·2^FRACTION_BITS rounds to a whole number, which then sits in the lowest bits.
     let magic = splat::<T, S>(simd, 1.5 * (1u64 << T::FRACTION_BITS) as f64 + T::LARGEST_EXPONENT);
-    let shifted = x.mul_add(splat::<T, S>(simd, std::f64::consts::LOG2_E), magic);
-    let n = shifted - magic;
+    let shifted = x.mul_add(splat::<T, S>(simd, 1.0 / step), magic);
+    [Vector::<T, S>::from_bits(shifted.to_bits() << T::FRACTION_BITS), shifted - magic]
+}
+
+#[inline(always)]
+fn within<T: Real, S: Simd>(simd: S, x: Vector<T, S>, limit: f64) -> Vector<T, S> {
+    splat::<T, S>(simd, limit).min(splat::<T, S>(simd, -limit).max(x))
+}
+
+/// eˣ, with x held within a fifth of the largest binary exponent (±25.4 in single precision), so that products of
+/// results do not turn subnormal.
+#[inline(always)]
+pub fn exp<T: Real, S: Simd>(simd: S, x: Vector<T, S>) -> Vector<T, S> {
+    let x = within::<T, S>(simd, x, 0.2 * T::LARGEST_EXPONENT);
+    let [scale, n] = nearest_power::<T, S>(simd, x, LN_2);
     // ln 2 in two parts, the first short enough to multiply exactly.
     let r = n.mul_add(splat::<T, S>(simd, -0.693359375), x);
     let r = n.mul_add(splat::<T, S>(simd, 2.1219444005469058e-4), r);
-    [Vector::<T, S>::from_bits(shifted.to_bits() << T::FRACTION_BITS), r * series::<T, S>(simd, r, 1, 1, T::TERMS[0])]
+    scale.mul_add(r * series::<T, S>(simd, r, 1, 1, T::TERMS[0]), scale)
 }
 
-/// eˣ, with x held within a fifth of the largest binary exponent: ±25.4 in single precision.
 #[inline(always)]
-pub fn exp<T: Real, S: Simd>(simd: S, x: Vector<T, S>) -> Vector<T, S> {
-    let [scale, rest] = reduced_exp::<T, S>(simd, x);
-    scale.mul_add(rest, scale)
+fn polynomial<T: Real, S: Simd>(simd: S, x: Vector<T, S>, coefficients: &[f64]) -> Vector<T, S> {
+    let mut sum = splat::<T, S>(simd, coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, splat::<T, S>(simd, coefficient));
+    }
+    sum
 }
 
+/// The addition theorem for x = n ln(2)/2 + r, with tanh(n ln(2)/2) = (2ⁿ − 1)/(2ⁿ + 1) and Lambert's fraction for r.
 #[inline(always)]
 pub(crate) fn tanh<T: Real, S: Simd>(simd: S, x: Vector<T, S>) -> Vector<T, S> {
-    let [scale, rest] = reduced_exp::<T, S>(simd, x + x);
-    let exp_minus_one = scale.mul_add(rest, scale - T::of(1.0));
-    exp_minus_one / (exp_minus_one + T::of(2.0))
+    let x = within::<T, S>(simd, x, 0.1 * T::LARGEST_EXPONENT);
+    let [scale, n] = nearest_power::<T, S>(simd, x, 0.5 * LN_2);
+    let r = n.mul_add(splat::<T, S>(simd, -0.5 * LN_2), x);
+    let (odd, even) =
+        (r * polynomial::<T, S>(simd, r * r, T::LAMBERT[0]), polynomial::<T, S>(simd, r * r, T::LAMBERT[1]));
+    let (below, above) = (scale - T::of(1.0), scale + T::of(1.0));
+    below.mul_add(even, above * odd) / above.mul_add(even, below * odd)
 }
 
 #[inline(always)]

@@ -144,7 +144,7 @@ impl<'a> Term<'a> {
             };
             parts.push(Part { body, leaves: own.into_iter().map(leaf).collect(), jet });
         }
-        let batch_size = block_points(parts.iter().map(|part| part.jet.channels()).max().unwrap_or(1));
+        let batch_size = block_points::<f64>(parts.iter().map(|part| part.jet.channels()).max().unwrap_or(1));
         Term {
             level,
             batches: batches(ansatz, &parts, points, batch_size),

@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::jet::Product;
-use super::{Block, Hidden, Jet, directions};
-use crate::vector::{Real, Vector, load, sin_cos, splat, store, tanh};
+use super::{Block, Hidden, Jet};
+use crate::vector::{Real, Vector, each_vector, load, sin_cos, splat, store, tanh};
 
 /// What a hidden neuron applies to its weighted sum z.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,13 +80,16 @@ fn tabulate<T: Real, S: Simd, const SLOPES: usize>(simd: S, activation: Activati
 #[inline(always)]
 fn apply<T: Real, S: Simd, const SLOPES: usize>(simd: S, activation: Activation, state: &mut Hidden<T>) {
     let (before, after, slopes) = (state.before.channel(0), state.after.channel_mut(0), state.slopes.all_mut());
-    for at in (0..before.len()).step_by(Vector::<T, S>::LEN) {
+    let (size, mut rows) = (before.len(), slopes.chunks_exact_mut(before.len()));
+    let (after, slopes): (_, [&mut [T]; SLOPES]) =
+        (&mut after[..size], std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..size]));
+    each_vector!(at < size, {
         let all = derivatives::<T, S>(simd, activation, load(simd, before, at));
         store::<T, S>(all[0], after, at);
         for k in 0..SLOPES {
-            store::<T, S>(all[k + 1], slopes, k * before.len() + at);
+            store::<T, S>(all[k + 1], slopes[k], at);
         }
-    }
+    });
 }
 
 /// Fills `after` and `slopes` from `before`.
@@ -101,10 +104,7 @@ pub(super) fn forward<T: Real, S: Simd>(simd: S, activation: Activation, jet: &J
         2 => tabulate::<T, S, 3>(simd, activation, state),
         _ => tabulate::<T, S, { ORDERS - 1 }>(simd, activation, state),
     }
-    match &jet.directions {
-        Some(own) => directions::forward(simd, own, state),
-        None => sum_products(simd, &jet.forward, [&state.slopes, &state.before], None, &mut state.after),
-    }
+    sum_products(simd, &jet.forward, [&state.slopes, &state.before], None, &mut state.after);
 }
 
 /// Turns the adjoint of `after` into that of `before`.
@@ -117,10 +117,7 @@ pub(super) fn backward<T: Real, S: Simd>(
     before: &mut Block<T>,
 ) {
     before.reshape(jet.channels(), after.width(), after.points());
-    match &jet.directions {
-        Some(own) => directions::backward(simd, own, state, after, before),
-        None => sum_products(simd, &jet.backward, [&state.slopes, &state.before], Some(after), before),
-    }
+    sum_products(simd, &jet.backward, [&state.slopes, &state.before], Some(after), before);
 }
 
 /// The products come sorted by target, and the first of each target overwrites it.
@@ -153,11 +150,11 @@ fn sum_products<T: Real, S: Simd>(
 
 #[inline(always)]
 fn multiply<T: Real, S: Simd>(simd: S, coefficient: f64, rows: &[&[T]], add: bool, sum: &mut [T]) {
-    for at in (0..sum.len()).step_by(Vector::<T, S>::LEN) {
+    each_vector!(at < sum.len(), {
         let mut product = splat::<T, S>(simd, coefficient);
         for row in rows {
             product *= load(simd, row, at);
         }
         store::<T, S>(if add { product + load(simd, sum, at) } else { product }, sum, at);
-    }
+    });
 }

@@ -4,7 +4,7 @@
 //! ∂a = Σ σ⁽ᵏ⁾(z) · Π ∂z, with k the number of parts and one factor for each part.
 
 use super::Block;
-use super::directions::Direction;
+use super::tanh::Direction;
 use crate::Real;
 
 /// A set of derivatives along the inputs, closed under taking fewer of them. Channel 0 is the value.
@@ -14,7 +14,7 @@ pub struct Jet {
     channels: Vec<Vec<usize>>,
     pub(super) forward: Vec<Product>,
     pub(super) backward: Vec<Product>,
-    /// A quicker form of the same rules, where there is one.
+    /// A quicker form of the same rules for tanh, where there is one.
     pub(super) directions: Option<Vec<Direction>>,
 }
 

@@ -10,10 +10,10 @@
 mod activation;
 mod block;
 mod composite;
-mod directions;
 mod jet;
 mod products;
 mod sweep;
+mod tanh;
 
 use std::ops::Range;
 
@@ -142,15 +142,24 @@ impl Network {
         self.layers().next_back().map_or(0, |layer| layer.range().end)
     }
 
+    fn directions<'j>(&self, jet: &'j Jet) -> Option<&'j [tanh::Direction]> {
+        jet.directions.as_deref().filter(|_| self.activation == Activation::Tanh)
+    }
+
     /// Carries `input`, which has a channel for each of the jet's, to [`Tape::output`].
     pub fn forward<T: Real>(&self, parameters: &[T], jet: &Jet, input: &Block<T>, tape: &mut Tape<T>) {
         let Tape { level, hidden, output, .. } = tape;
         hidden.resize_with(self.widths.len() - 2, Hidden::default);
-        let mut source = input;
+        let (mut source, in_place) = (input, self.directions(jet));
         for (depth, state) in hidden.iter_mut().enumerate() {
             let layer = self.layer(depth);
-            dispatch!(*level, simd => products::affine(simd, layer, &parameters[layer.range()], source, &mut state.before));
-            dispatch!(*level, simd => activation::forward(simd, self.activation, jet, state));
+            let sums = if in_place.is_some() { &mut state.after } else { &mut state.before };
+            dispatch!(*level, simd => products::affine(simd, layer, &parameters[layer.range()], source, sums));
+            if let Some(directions) = in_place {
+                dispatch!(*level, simd => tanh::forward(simd, directions, sums));
+            } else {
+                dispatch!(*level, simd => activation::forward(simd, self.activation, jet, state));
+            }
             source = &state.after;
         }
         let layer = self.layer(self.widths.len() - 2);
@@ -189,8 +198,12 @@ impl Network {
             if depth > 0 || to_input {
                 dispatch!(*level, simd => products::transposed(simd, layer, &parameters[layer.range()], delta, of_after));
             }
-            if depth > 0 {
-                dispatch!(*level, simd => activation::backward(simd, jet, &hidden[depth - 1], of_after, of_before));
+            let Some(state) = depth.checked_sub(1).map(|below| &hidden[below]) else { break };
+            if let Some(directions) = self.directions(jet) {
+                dispatch!(*level, simd => tanh::backward(simd, directions, &state.after, of_after));
+                std::mem::swap(of_before, of_after);
+            } else {
+                dispatch!(*level, simd => activation::backward(simd, jet, state, of_after, of_before));
             }
         }
         to_input.then_some(of_after)

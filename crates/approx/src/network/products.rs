@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::{Block, Layer};
-use crate::vector::{Real, Vector, load, splat, store};
+use crate::vector::{Real, Vector, each_vector, load, splat, store};
 
 /// Runs `$body` on `0..$count` in runs of the given lengths, longest first, with `$size` a constant.
 macro_rules! in_runs {
@@ -111,16 +111,29 @@ pub(super) fn add_gradient<T: Real, S: Simd>(simd: S, input: &Block<T>, delta: &
     });
     for o in 0..outputs {
         let mut sum = splat::<T, S>(simd, 0.0);
-        for at in (0..delta.points()).step_by(Vector::<T, S>::LEN) {
-            sum += load(simd, delta.row(0, o), at);
-        }
+        let row = delta.row(0, o);
+        each_vector!(at < row.len(), { sum += load(simd, row, at) });
         gradient[inputs * outputs + o] += sum.reduce_sum();
     }
 }
 
+/// The sum of the lanes of each vector. Four are transposed together, which takes half the shuffles.
 #[inline(always)]
 fn lane_sums<T: Real, S: Simd, const N: usize>(vectors: [Vector<T, S>; N]) -> [T; N] {
     let mut sums = [T::default(); N];
+    if let [a, b, c, d] = vectors[..]
+        && Vector::<T, S>::LEN > 4
+    {
+        let (left, right) = (a.zip_low(c) + a.zip_high(c), b.zip_low(d) + b.zip_high(d));
+        let all = left.zip_low(right) + left.zip_high(right);
+        sums.copy_from_slice(&all.as_slice()[..N]);
+        for four in all.as_slice()[N..].chunks_exact(N) {
+            for k in 0..N {
+                sums[k] += four[k];
+            }
+        }
+        return sums;
+    }
     for k in 0..N {
         sums[k] = vectors[k].reduce_sum();
     }
@@ -135,14 +148,16 @@ fn dot_tile<T: Real, S: Simd, const I: usize, const O: usize>(
     delta: &Block<T>,
     o: usize,
 ) -> [[Vector<T, S>; O]; I] {
-    let (points, lanes) = (input.points(), Vector::<T, S>::LEN);
+    let points = input.points();
+    // Without this, the compiler allows for an empty loop and spills the sums.
+    assert!(points >= Vector::<T, S>::LEN);
     let mut sums = [[splat::<T, S>(simd, 0.0); O]; I];
-    for channel in 0..delta.channels() {
-        let (left, right) = (&input.channel(channel)[i * points..], &delta.channel(channel)[o * points..]);
-        let left: [&[T]; I] = std::array::from_fn(|r| &left[r * points..][..points]);
-        let right: [&[T]; O] = std::array::from_fn(|c| &right[c * points..][..points]);
-        let mut at = 0;
-        while at < points && lanes <= points - at {
+    let (mut inputs, mut deltas) = (&input.all()[i * points..], &delta.all()[o * points..]);
+    for _ in 0..delta.channels() {
+        let (mut left, mut right) = (inputs, deltas);
+        let left: [&[T]; I] = std::array::from_fn(|_| left.split_off(..points).expect("within the block"));
+        let right: [&[T]; O] = std::array::from_fn(|_| right.split_off(..points).expect("within the block"));
+        each_vector!(at < points, {
             let mut values = [splat::<T, S>(simd, 0.0); I];
             for r in 0..I {
                 values[r] = load(simd, left[r], at);
@@ -153,8 +168,9 @@ fn dot_tile<T: Real, S: Simd, const I: usize, const O: usize>(
                     sums[r][c] = values[r].mul_add(adjoint, sums[r][c]);
                 }
             }
-            at += lanes;
-        }
+        });
+        inputs = inputs.get(input.width() * points..).unwrap_or_default();
+        deltas = deltas.get(delta.width() * points..).unwrap_or_default();
     }
     sums
 }
@@ -188,22 +204,21 @@ fn add_channels<T: Real, S: Simd, const C: usize>(
     slots: &[Option<u32>],
     jacobian: &mut Block<T>,
 ) {
-    let (points, lanes, jacobian) = (input.points(), Vector::<T, S>::LEN, jacobian.all_mut());
+    let (points, jacobian) = (input.points(), jacobian.all_mut());
     let all: [&[T]; C] = std::array::from_fn(|c| delta.channel(first + c));
     for (i, slots) in slots.chunks_exact(delta.width()).take(input.width()).enumerate() {
         let values: [&[T]; C] = std::array::from_fn(|c| &input.row(first + c, i)[..points]);
         for (o, slot) in slots.iter().enumerate() {
             let Some(slot) = slot else { continue };
             let adjoints: [&[T]; C] = std::array::from_fn(|c| &all[c][o * points..][..points]);
-            let (sums, mut at) = (&mut jacobian[*slot as usize * points..][..points], 0);
-            while at < points && lanes <= points - at {
+            let sums = &mut jacobian[*slot as usize * points..][..points];
+            each_vector!(at < points, {
                 let mut sum = load(simd, sums, at);
                 for c in 0..C {
                     sum = load(simd, adjoints[c], at).mul_add(load(simd, values[c], at), sum);
                 }
                 store::<T, S>(sum, sums, at);
-                at += lanes;
-            }
+            });
         }
     }
 }

@@ -5,10 +5,11 @@ use rayon::prelude::*;
 use super::{Block, LANES, Trace};
 use crate::Real;
 
-/// The points in a block, for a jet of this many channels: enough to amortise the sums across lanes, and an odd
-/// multiple of [`LANES`], so that rows do not compete for the same cache sets.
-pub fn block_points(channels: usize) -> usize {
-    if channels <= 2 { 3 * LANES } else { LANES }
+/// The points in a block, for a jet of this many channels: enough to amortise the sums across lanes, and no power of
+/// two above [`LANES`], lest rows compete for the same cache sets.
+pub fn block_points<T: Real>(channels: usize) -> usize {
+    let [few, many] = if size_of::<T>() == size_of::<f32>() { [6, 3] } else { [3, 1] };
+    LANES * if channels <= 2 { few } else { many }
 }
 
 /// The scratch space of one run of consecutive blocks.

@@ -17,7 +17,7 @@ use crate::account::{Relation, Validation};
 use crate::samples::{Samples, differences, mean, root_mean_square, stream};
 
 /// The rows of each level in a step, and the shares into which the threads divide them.
-const BATCH: (usize, usize) = (768, 8);
+const BATCH: (usize, usize) = (768, 4);
 /// The rows that are shuffled together.
 const RUN: usize = 16;
 const RATE: f64 = 0.05;
@@ -59,7 +59,7 @@ impl<'a, T: Real> Loss<'a, T> {
         parameters[range.clone()].iter_mut().zip(x).for_each(|(parameter, &x)| *parameter = T::of(x));
         let mut blocks = Vec::new();
         for (place, rows) in rows.iter().enumerate() {
-            let size = block_points(targets[place].jet.channels());
+            let size = block_points::<T>(targets[place].jet.channels());
             blocks.extend(rows.chunks(size).map(|block| (place, block, 1.0 / rows.len() as f64)));
         }
         let loss = self.sweep.sum(&blocks, &mut self.gradient, |&(place, rows, share), trace, gradient| {

@@ -69,7 +69,7 @@ impl Plan {
 
 /// The rows of a table in blocks for the kernels.
 pub(super) fn blocks(rows: usize, jet: &Jet) -> Vec<Vec<usize>> {
-    let size = block_points(jet.channels());
+    let size = block_points::<f64>(jet.channels());
     (0..rows).step_by(size).map(|first| (first..rows.min(first + size)).collect()).collect()
 }
 

@@ -19,15 +19,9 @@ impl Linear for f64 {}
 macro_rules! group {
     ($(#[$doc:meta])* $name:ident, $width:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
         #[repr(C, align(32))]
         pub struct $name(pub [f64; $width]);
-
-        // SAFETY: it is an array of numbers whose size is a multiple of its alignment, so it has no padding.
-        #[expect(unsafe_code)]
-        unsafe impl Zeroable for $name {}
-        #[expect(unsafe_code)]
-        unsafe impl Pod for $name {}
 
         impl Linear for $name {}
 

@@ -5,9 +5,10 @@
 use crate::equations::Failure;
 use crate::grid::Grid;
 use crate::mesh::Mesh;
-use crate::model::{Model, Run, Solved, Work};
+use crate::model::Model;
 use crate::probe::Probes;
 use crate::resolution::Resolution;
+use crate::run::{Run, Solved, Work};
 
 const MOST_PASSES: usize = 14;
 /// So many of the probes stand for all, in finding how far an element is from the nearest.

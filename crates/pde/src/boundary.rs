@@ -88,7 +88,7 @@ pub struct Shape {
     pub stored: Vec<usize>,
     /// The fields in the source.
     sourced: Vec<usize>,
-    line: usize,
+    pub line: usize,
 }
 
 impl Shape {
@@ -114,32 +114,13 @@ impl Shape {
     }
 }
 
-fn fields(graph: &Graph, formula: Id) -> Vec<usize> {
+pub fn fields(graph: &Graph, formula: Id) -> Vec<usize> {
     let states = State::within(graph, formula).into_iter();
     states.filter_map(|state| if let State::Field(field) = state { Some(field) } else { None }).collect()
 }
 
 fn share(a: &[usize], b: &[usize]) -> bool {
     a.iter().any(|field| b.contains(field))
-}
-
-/// Refuses the systems that continuous elements of one degree cannot solve stably in several dimensions:
-/// constraints, as of incompressible flow, and coupled equations of first order, as of sound or of a mixed form.
-pub fn check_stability(graph: &Graph, balances: &[Balance]) -> Result<(), Fault> {
-    let shapes: Vec<Shape> = balances.iter().map(|balance| Shape::of(graph, balance)).collect();
-    for (field, shape) in shapes.iter().enumerate().filter(|own| own.1.order() == 1) {
-        let holds_own = balances[field].terms().into_iter().any(|term| fields(graph, term).contains(&field));
-        let is_coupled = shape.moving.iter().any(|&other| other != field && shapes[other].order() == 1);
-        let what = match (holds_own, is_coupled) {
-            (false, _) => {
-                "a constraint that lacks its own state, as that of incompressible flow, in more than one dimension"
-            }
-            (_, true) => "coupled equations of first order in more than one dimension",
-            _ => continue,
-        };
-        return Err(Fault::Unsupported { line: shape.line, what });
-    }
-    Ok(())
 }
 
 /// The closure of each equation on each face.

@@ -3,7 +3,7 @@
 use crate::boundary::suggested_value;
 use crate::equations::{Equations, Place, State};
 use crate::mesh::Mesh;
-use crate::model::Run;
+use crate::run::Run;
 use formula::{Axis, Graph, Id, Input, Program, Slot, Symbol};
 
 const X: Axis = Axis::Space(0);

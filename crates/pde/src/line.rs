@@ -4,12 +4,12 @@
 //! ordered element by element, so a shared node is a point of both its elements, and a coefficient
 //! may jump there.
 
-use crate::band::Bordered;
 use crate::element::{Element, HIGHEST_DEGREE};
 use crate::grid::Grid;
 use crate::lanes::{Linear, add_scaled};
 use crate::operator::Part;
 use crate::system::Port;
+use band::Bordered;
 use multiversion::multiversion;
 
 /// Damping of one field's highest mode in one element, against the wiggles of dominant advection.

@@ -3,9 +3,10 @@
 use crate::equations::Failure;
 use crate::grid::{Drift, Grid, Mark};
 use crate::lanes::{Lanes, WIDTH, dot};
-use crate::model::{Model, Run};
+use crate::model::Model;
 use crate::newton::{Newton, Point};
 use crate::probe::{Recorder, Source};
+use crate::run::Run;
 use crate::step::Stepper;
 use crate::survey::Survey;
 use crate::tableau::{self, LAST};

@@ -2,7 +2,6 @@
 //!
 //! The points of a mesh fall into zones, in each of which one block of the system is evaluated.
 
-use crate::band::Bordered;
 use crate::element::HIGHEST_DEGREE;
 use crate::grid::{Drift, Grid};
 use crate::lanes::Linear;
@@ -10,6 +9,7 @@ use crate::line::Line;
 use crate::operator::Part;
 use crate::region::{self, Region, Wiring};
 use crate::system::{Port, Setting, System};
+use band::Bordered;
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]

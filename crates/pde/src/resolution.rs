@@ -7,7 +7,8 @@ use crate::element::HIGHEST_DEGREE;
 use crate::grid::{Grid, Mark};
 use crate::line::Damping;
 use crate::mesh::Mesh;
-use crate::model::{Model, Solved};
+use crate::model::Model;
+use crate::run::Solved;
 use crate::sizes::Extent;
 use crate::survey::Flow;
 use std::sync::Arc;
@@ -328,8 +329,7 @@ impl Resolution {
             let (element, field) = (cell / fields, cell % fields);
             let excess =
                 flow.speed - 2.0 * stiffness * flow.diffusion / (grid.vertices[element + 1] - grid.vertices[element]);
-            let inward =
-                model.inflows.iter().find(|inflow| inflow.field == field).map_or(0.0, |inflow| -inflow.outward);
+            let inward = model.inlets.iter().find(|inlet| inlet.field == field).map_or(0.0, |inlet| -inlet.outward);
             let orientation = if flow.orientation != 0.0 { flow.orientation } else { flow.velocity * inward };
             (excess > 0.0 && orientation != 0.0 && (self.degree > 1 || flow.diffusion == 0.0)).then(|| Damping {
                 element,

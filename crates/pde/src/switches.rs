@@ -4,7 +4,7 @@
 
 use crate::grid::Mark;
 use crate::lanes::WIDTH;
-use crate::model::Run;
+use crate::run::Run;
 use formula::{Axis, Binary, Function, Graph, Id, Input, Node, Program, Registers, Slot, Symbol, Unary, Uses};
 use std::sync::Arc;
 

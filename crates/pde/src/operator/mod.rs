@@ -10,7 +10,7 @@ pub use transpose::Pulled;
 use crate::grid::Drift;
 use crate::lanes::{Lanes, Linear, WIDTH};
 use crate::mesh::{Matrix, Mesh};
-use crate::model::{Derivatives, Run};
+use crate::run::{Derivatives, Run};
 use crate::system::{Block, Channel, Partial, Port, Setting, System, stage};
 use formula::{MOST_ARGUMENTS, Registers, Slot};
 use multiversion::multiversion;

@@ -4,11 +4,13 @@
 //! eliminated from the outward fluxes there: F − (∂F/∂uₙ)(∂C/∂uₙ)⁻¹C is exact when both are linear in the
 //! normal slopes or one is a multiple of the other, and converges with the mesh otherwise.
 
+use crate::dependence::{Dependence, fields, slopes};
 use crate::equations::{Condition, Equation, Equations, Fault, Place, State};
 use crate::matching::Matching;
-use crate::reduce::{Balance, Lumped, slopes, storages};
+use crate::reduce::{Balance, Lumped};
 use crate::stabilise;
-use formula::{Axis, Graph, Id, Node, Symbol};
+use crate::symbolic::dot;
+use formula::{Axis, Graph, Id, Symbol};
 
 /// What one equation's rows hold on one face.
 #[derive(Clone, Copy, Debug)]
@@ -78,47 +80,6 @@ impl Face {
     }
 }
 
-/// How an equation depends on the fields.
-pub struct Shape {
-    /// The fields whose slopes are in the flux; an equation with any is of second order.
-    pub diffusing: Vec<usize>,
-    /// The fields that are differentiated in space at all.
-    pub moving: Vec<usize>,
-    /// The fields under a derivative in time.
-    pub stored: Vec<usize>,
-    /// The fields in the source.
-    sourced: Vec<usize>,
-    pub line: usize,
-}
-
-impl Shape {
-    pub fn of(graph: &Graph, balance: &Balance) -> Shape {
-        Shape::along(graph, balance, [true; 3])
-    }
-
-    /// As seen along some axes only.
-    fn along(graph: &Graph, balance: &Balance, axes: [bool; 3]) -> Shape {
-        let stored = balance.terms().into_iter().flat_map(|term| storages(graph, term));
-        let fluxes = || (0..3).filter(|&axis| axes[axis]).map(|axis| balance.flux[axis]);
-        Shape {
-            diffusing: fluxes().flat_map(|flux| slopes(graph, flux, axes)).collect(),
-            moving: fluxes().flat_map(|flux| fields(graph, flux)).chain(slopes(graph, balance.source, axes)).collect(),
-            stored: stored.flat_map(|storage| fields(graph, storage)).collect(),
-            line: balance.line,
-            sourced: fields(graph, balance.source),
-        }
-    }
-
-    pub fn order(&self) -> usize {
-        usize::from(!self.moving.is_empty()) + usize::from(!self.diffusing.is_empty())
-    }
-}
-
-pub fn fields(graph: &Graph, formula: Id) -> Vec<usize> {
-    let states = State::within(graph, formula).into_iter();
-    states.filter_map(|state| if let State::Field(field) = state { Some(field) } else { None }).collect()
-}
-
 fn share(a: &[usize], b: &[usize]) -> bool {
     a.iter().any(|field| b.contains(field))
 }
@@ -127,10 +88,10 @@ fn share(a: &[usize], b: &[usize]) -> bool {
 pub fn close(graph: &mut Graph, equations: &Equations, balances: &[Balance]) -> Result<Vec<Vec<Closure>>, Vec<Fault>> {
     let (faces, is_line) = (Face::all(equations), equations.spaces.len() == 1);
     let conditions: Vec<&Condition> = equations.conditions.iter().filter(|own| own.place != Place::Start).collect();
-    let seen_from = |face: &Face| balances.iter().map(|own| Shape::along(graph, own, face.across())).collect();
-    let shapes: Vec<Vec<Shape>> = faces.iter().map(seen_from).collect();
+    let seen_from = |face: &Face| balances.iter().map(|own| Dependence::along(graph, own, face.across())).collect();
+    let dependences: Vec<Vec<Dependence>> = faces.iter().map(seen_from).collect();
     let (mut faults, mut assigned) = (Vec::new(), Vec::<Vec<Option<Equation>>>::new());
-    for (face, shapes) in faces.iter().zip(&shapes) {
+    for (face, dependences) in faces.iter().zip(&dependences) {
         let named = conditions.iter().filter(|own| face.places.contains(&own.place));
         let general = conditions.iter().filter(|own| own.place == Place::Boundary && !face.is_closed);
         let (mut matching, mut offered) = (Matching::new(balances.len()), Vec::<Equation>::new());
@@ -138,7 +99,7 @@ pub fn close(graph: &mut Graph, equations: &Equations, balances: &[Balance]) -> 
             if offered.iter().all(|earlier| earlier.line != equation.line) {
                 offered.push(*equation);
                 let at_lower_end = assigned.first().filter(|_| is_line).map_or(&[][..], |lower| lower);
-                let takers = takers(graph, shapes, face.across(), at_lower_end, equation.residual);
+                let takers = takers(graph, dependences, face.across(), at_lower_end, equation.residual);
                 if !matching.offer(takers) && *place != Place::Boundary {
                     faults.push(Fault::Surplus { line: equation.line });
                 }
@@ -154,13 +115,15 @@ pub fn close(graph: &mut Graph, equations: &Equations, balances: &[Balance]) -> 
             .filter(|line| !is_taken(line))
             .map(|line| Fault::Surplus { line }),
     );
-    faults.extend(gaps(&faces, &shapes, &assigned));
+    faults.extend(gaps(&faces, &dependences, &assigned));
     if !faults.is_empty() {
         let is_new = |index: &usize| !faults[..*index].contains(&faults[*index]);
         return Err((0..faults.len()).filter(is_new).map(|index| faults[index].clone()).collect());
     }
-    let each = faces.iter().zip(&shapes).zip(&assigned);
-    Ok(each.map(|((face, shapes), own)| closures(graph, balances, shapes, own, face, equations.spaces.len())).collect())
+    let each = faces.iter().zip(&dependences).zip(&assigned);
+    Ok(each
+        .map(|((face, dependences), own)| closures(graph, balances, dependences, own, face, equations.spaces.len()))
+        .collect())
 }
 
 /// Moves the integrands that belong on the boundary out of the lumped states' equations, and onto their faces.
@@ -184,62 +147,66 @@ pub fn surface_terms(graph: &mut Graph, equations: &Equations, lumped: &mut [Lum
 /// The equations that could take a condition, the likeliest first.
 fn takers(
     graph: &Graph,
-    shapes: &[Shape],
+    dependences: &[Dependence],
     across: [bool; 3],
     at_lower_end: &[Option<Equation>],
     condition: Id,
 ) -> Vec<usize> {
     let (sloped, valued) = (slopes(graph, condition, across), fields(graph, condition));
-    let first_order: Vec<usize> = (0..shapes.len()).filter(|&equation| shapes[equation].order() == 1).collect();
+    let first_order: Vec<usize> =
+        (0..dependences.len()).filter(|&equation| dependences[equation].order() == 1).collect();
     let rank = |equation: usize| {
-        let shape = &shapes[equation];
+        let dependence = &dependences[equation];
         // A state that another's gradient carries has that gradient in its flux, but cannot take the other's conditions.
-        let is_carried =
-            |field: usize| shapes[field].diffusing.contains(&field) && !shapes[field].diffusing.contains(&equation);
-        if shape.diffusing.contains(&equation)
-            && share(&shape.diffusing, &valued)
+        let is_carried = |field: usize| {
+            dependences[field].diffusing.contains(&field) && !dependences[field].diffusing.contains(&equation)
+        };
+        if dependence.diffusing.contains(&equation)
+            && share(&dependence.diffusing, &valued)
             && valued.iter().all(|&field| is_carried(field))
         {
             return None;
         }
         if !sloped.is_empty() {
-            return share(&shape.diffusing, &sloped).then_some(0);
+            return share(&dependence.diffusing, &sloped).then_some(0);
         }
         // A line of fourth order was split in two, here or by the user, and either half can take a value of the other's.
-        let defines =
-            |a: &Shape, b: &Shape| a.stored.is_empty() && a.diffusing != b.diffusing && share(&a.sourced, &b.diffusing);
-        let split = |other: &Shape| {
-            (other.line == shape.line || defines(shape, other) || defines(other, shape))
+        let defines = |a: &Dependence, b: &Dependence| {
+            a.stored.is_empty() && a.diffusing != b.diffusing && share(&a.sourced, &b.diffusing)
+        };
+        let split = |other: &Dependence| {
+            (other.line == dependence.line || defines(dependence, other) || defines(other, dependence))
                 && share(&other.diffusing, &valued)
         };
-        let involved = first_order.iter().any(|&other| share(&shapes[other].moving, &valued));
-        match shape.order() {
-            2 if share(&shape.diffusing, &valued) => Some(0),
-            2 if shapes.iter().any(split) => Some(4),
-            1 if share(&shape.stored, &valued) && involved => Some(1),
+        let involved = first_order.iter().any(|&other| share(&dependences[other].moving, &valued));
+        match dependence.order() {
+            2 if share(&dependence.diffusing, &valued) => Some(0),
+            2 if dependences.iter().any(split) => Some(4),
+            1 if share(&dependence.stored, &valued) && involved => Some(1),
             1 if at_lower_end.get(equation).is_some_and(Option::is_some) => None,
-            1 if share(&shape.moving, &valued) => Some(2),
-            1 if involved && shape.stored.is_empty() => Some(3),
+            1 if share(&dependence.moving, &valued) => Some(2),
+            1 if involved && dependence.stored.is_empty() => Some(3),
             _ => None,
         }
     };
-    let mut ranked: Vec<_> = (0..shapes.len()).filter_map(|e| Some((rank(e)?, !valued.contains(&e), e))).collect();
+    let mut ranked: Vec<_> = (0..dependences.len()).filter_map(|e| Some((rank(e)?, !valued.contains(&e), e))).collect();
     ranked.sort_unstable();
     ranked.into_iter().map(|(.., equation)| equation).collect()
 }
 
 /// An equation of second order needs a condition on each face. Those of first order need one each,
 /// which on a line a system may share out unevenly.
-fn gaps(faces: &[Face], shapes: &[Vec<Shape>], assigned: &[Vec<Option<Equation>>]) -> Vec<Fault> {
+fn gaps(faces: &[Face], dependences: &[Vec<Dependence>], assigned: &[Vec<Option<Equation>>]) -> Vec<Fault> {
     let (mut faults, mut bare, mut doubled) = (Vec::new(), Vec::new(), Vec::new());
     let is_line = faces.len() == 2 && faces.iter().all(|face| face.across() == [true, false, false]);
-    for (equation, Shape { line, stored, .. }) in shapes[0].iter().enumerate() {
+    for (equation, Dependence { line, stored, .. }) in dependences[0].iter().enumerate() {
         let missing = |place| Fault::Missing { line: *line, place, rate: false };
-        let of_order = |order: usize| (0..faces.len()).filter(move |&face| shapes[face][equation].order() == order);
+        let of_order =
+            |order: usize| (0..faces.len()).filter(move |&face| dependences[face][equation].order() == order);
         let open = of_order(2).filter(|&face| !faces[face].is_closed && assigned[face][equation].is_none());
         faults.extend(open.map(|face| missing(faces[face].places.first().copied().unwrap_or(Place::Boundary))));
         let drifting: Vec<usize> =
-            of_order(1).filter(|&face| is_line || shapes[face][equation].moving.contains(&equation)).collect();
+            of_order(1).filter(|&face| is_line || dependences[face][equation].moving.contains(&equation)).collect();
         // In time and several dimensions, whether any flow enters shows only when the model runs.
         let needs_one = !drifting.is_empty() && (is_line || stored.is_empty());
         match drifting.iter().filter_map(|&face| assigned[face][equation]).collect::<Vec<_>>()[..] {
@@ -258,18 +225,14 @@ fn gaps(faces: &[Face], shapes: &[Vec<Shape>], assigned: &[Vec<Option<Equation>>
 fn closures(
     graph: &mut Graph,
     balances: &[Balance],
-    shapes: &[Shape],
+    dependences: &[Dependence],
     assigned: &[Option<Equation>],
     face: &Face,
     dimension: usize,
 ) -> Vec<Closure> {
     let normal = face.normals(graph, dimension);
-    let outward = |graph: &mut Graph, parts: &[Id]| {
-        normal.iter().zip(parts).fold(Id::ZERO, |sum, (normal, &part)| {
-            let term = graph.multiply(normal.1, part);
-            graph.add(sum, term)
-        })
-    };
+    let outward =
+        |graph: &mut Graph, parts: &[Id]| dot(graph, normal.iter().zip(parts).map(|(own, &part)| (own.1, part)));
     // Each row is a formula followed by its derivatives in the fields' normal slopes.
     let row = |graph: &mut Graph, formula: Id| {
         let mut row = vec![graph.substitute(formula, &normal)];
@@ -294,7 +257,7 @@ fn closures(
     rows.extend(conditions);
     for &equation in sloped.iter().rev() {
         let condition = rows.pop().unwrap_or_default();
-        let own = shapes[equation].diffusing.iter().copied();
+        let own = dependences[equation].diffusing.iter().copied();
         let candidates = own.clone().filter(|&field| field == equation).chain(own).chain(0..balances.len());
         let Some(pivot) = candidates.map(|field| field + 1).find(|&k| condition[k] != Id::ZERO) else { continue };
         for row in &mut rows {
@@ -308,7 +271,8 @@ fn closures(
     }
     let closure = |equation: usize| {
         let (flux, line) = (rows[equation][0], assigned[equation].map_or(balances[equation].line, |own| own.line));
-        let drifts = dimension > 1 && shapes[equation].order() == 1 && shapes[equation].moving.contains(&equation);
+        let drifts =
+            dimension > 1 && dependences[equation].order() == 1 && dependences[equation].moving.contains(&equation);
         let inflow = drifts.then(|| stabilise::Inflow::of(graph, equation, &balances[equation], &normal)).flatten();
         match (assigned[equation].filter(|_| !sloped.contains(&equation)), inflow) {
             (Some(condition), inflow) => {
@@ -352,16 +316,4 @@ fn decoupled(graph: &mut Graph, conditions: &[Vec<Id>], fields: &[usize]) -> Vec
         }
     }
     combined
-}
-
-/// The value that a condition suggests for a state, if it involves no other and is linear in it.
-pub fn suggested_value(graph: &mut Graph, condition: Id) -> Option<(State, Id)> {
-    let operators = graph.pointwise(&[condition]).into_iter();
-    let operators =
-        operators.filter(|&id| matches!(graph.node(id), Node::Derivative(..) | Node::Symbol(Symbol::Normal(_))));
-    let flat: Vec<(Id, Id)> = operators.map(|id| (id, Id::ZERO)).collect();
-    let condition = graph.substitute(condition, &flat);
-    let [state] = State::within(graph, condition)[..] else { return None };
-    let id = state.id(graph);
-    Some((state, graph.root(condition, id)?))
 }

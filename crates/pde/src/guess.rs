@@ -1,10 +1,9 @@
 //! Where Newton's method starts for a steady or an initial state.
 
-use crate::boundary::suggested_value;
 use crate::equations::{Equations, Place, State};
 use crate::mesh::Mesh;
 use crate::run::Run;
-use formula::{Axis, Graph, Id, Input, Program, Slot, Symbol};
+use formula::{Axis, Graph, Id, Input, Node, Program, Slot, Symbol};
 
 const X: Axis = Axis::Space(0);
 
@@ -124,4 +123,16 @@ impl Guess {
         unknowns.extend((mesh.fields()..self.values.len()).map(|state| value(state, 0, 0.5)));
         unknowns
     }
+}
+
+/// The value that a condition suggests for a state, if it involves no other and is linear in it.
+fn suggested_value(graph: &mut Graph, condition: Id) -> Option<(State, Id)> {
+    let operators = graph.pointwise(&[condition]).into_iter();
+    let operators =
+        operators.filter(|&id| matches!(graph.node(id), Node::Derivative(..) | Node::Symbol(Symbol::Normal(_))));
+    let flat: Vec<(Id, Id)> = operators.map(|id| (id, Id::ZERO)).collect();
+    let condition = graph.substitute(condition, &flat);
+    let [state] = State::within(graph, condition)[..] else { return None };
+    let id = state.id(graph);
+    Some((state, graph.root(condition, id)?))
 }

@@ -3,9 +3,11 @@
 //! Each differential equation gives way to its initial condition, or keeps its place with the rate
 //! that the condition states. Algebraic equations stay, so the start is consistent with them.
 
+use crate::dependence::storages;
 use crate::equations::{Condition, Equation, Fault, Place, State};
 use crate::matching::Matching;
-use crate::reduce::{Balance, Lumped, Reduced, storages};
+use crate::reduce::{Balance, Lumped, Reduced};
+use crate::symbolic::rewritten;
 use crate::weak::Form;
 use formula::{Axis, Graph, Id, Node, Uses};
 
@@ -32,12 +34,11 @@ pub fn form(graph: &mut Graph, reduced: &Reduced, main: &Form, conditions: &[Con
         if storages(graph, term).is_empty() {
             return term;
         }
-        let mut roots = [graph.expand(term)];
-        graph.rewrite(&mut roots, |graph, id| match graph.node(id) {
+        let expanded = graph.expand(term);
+        rewritten(graph, expanded, |graph, id| match graph.node(id) {
             Node::Derivative(Axis::Time, _) => rates.iter().find(|rate| rate.0 == id).map_or(Id::ZERO, |rate| rate.1),
             _ => id,
-        });
-        roots[0]
+        })
     });
     Ok(form)
 }

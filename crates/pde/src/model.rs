@@ -1,6 +1,7 @@
 //! Compiles equations into a model.
 
-use crate::boundary::{self, Closure, Shape};
+use crate::boundary::{self, Closure};
+use crate::dependence::Dependence;
 use crate::domain::Domain;
 use crate::equations::{Equations, Fault, State};
 use crate::guess::Guess;
@@ -71,7 +72,7 @@ impl Model {
         let setup = Setup { moving: Moving { space: domain.moves(), time: time_moves }, ..setup };
 
         let latches: Vec<_> = reduced.guards.iter().map(|guard| guard.latch).collect();
-        let orders: Vec<usize> = form.fields.iter().map(|balance| Shape::of(graph, balance).order()).collect();
+        let orders: Vec<usize> = form.fields.iter().map(|balance| Dependence::of(graph, balance).order()).collect();
         let seam = reduced.lumped.len()..form.lumped.len();
         Ok(Model {
             first: System::compile(graph, initial.as_ref().unwrap_or(&form), setup),

@@ -1,6 +1,6 @@
 //! Refuses problems that are ill-posed, or that these elements cannot solve stably.
 
-use crate::boundary::{Shape, fields};
+use crate::dependence::{Dependence, fields};
 use crate::equations::{Failure, Fault};
 use crate::model::Model;
 use crate::operator::{Operator, Part};
@@ -12,10 +12,10 @@ use formula::Graph;
 /// Refuses the systems that continuous elements of one degree cannot solve stably in several dimensions:
 /// constraints, as of incompressible flow, and coupled equations of first order, as of sound or of a mixed form.
 pub fn check_stability(graph: &Graph, balances: &[Balance]) -> Result<(), Fault> {
-    let shapes: Vec<Shape> = balances.iter().map(|balance| Shape::of(graph, balance)).collect();
-    for (field, shape) in shapes.iter().enumerate().filter(|own| own.1.order() == 1) {
+    let dependences: Vec<Dependence> = balances.iter().map(|balance| Dependence::of(graph, balance)).collect();
+    for (field, dependence) in dependences.iter().enumerate().filter(|own| own.1.order() == 1) {
         let holds_own = balances[field].terms().into_iter().any(|term| fields(graph, term).contains(&field));
-        let is_coupled = shape.moving.iter().any(|&other| other != field && shapes[other].order() == 1);
+        let is_coupled = dependence.moving.iter().any(|&other| other != field && dependences[other].order() == 1);
         let what = match (holds_own, is_coupled) {
             (false, _) => {
                 "a constraint that lacks its own state, as that of incompressible flow, in more than one dimension"
@@ -23,7 +23,7 @@ pub fn check_stability(graph: &Graph, balances: &[Balance]) -> Result<(), Fault>
             (_, true) => "coupled equations of first order in more than one dimension",
             _ => continue,
         };
-        return Err(Fault::Unsupported { line: shape.line, what });
+        return Err(Fault::Unsupported { line: dependence.line, what });
     }
     Ok(())
 }
@@ -38,9 +38,9 @@ pub struct Inlet {
 
 pub fn inlets(graph: &Graph, form: &Form) -> Vec<Inlet> {
     let inlet = |field: usize| {
-        let shape = Shape::of(graph, &form.fields[field]);
+        let dependence = Dependence::of(graph, &form.fields[field]);
         let end = (0..2).find(|&end| form.faces[end].get(field).is_some_and(|closure| closure.replaces))?;
-        let alone = shape.order() == 1 && shape.moving.iter().all(|&moving| moving == field);
+        let alone = dependence.order() == 1 && dependence.moving.iter().all(|&moving| moving == field);
         alone.then(|| Inlet { field, outward: 2.0 * end as f64 - 1.0, line: form.faces[end][field].line })
     };
     (0..form.fields.len()).filter_map(inlet).collect()

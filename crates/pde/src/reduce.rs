@@ -4,7 +4,9 @@
 //! Whatever does not fit gets a state of its own: higher derivatives, values at a point, integrals,
 //! and the quantities that switches watch.
 
+use crate::dependence::has_slope;
 use crate::equations::{Equation, Equations, Fault, Place, State, Trigger};
+use crate::symbolic::{product, rewritten};
 use formula::{Axis, Binary, Graph, Id, Node, Symbol, Uses};
 
 /// The equation of a field.
@@ -135,27 +137,6 @@ pub fn reduce(graph: &mut Graph, equations: &mut Equations, observed: &mut [Id])
     Ok(Reduced { fields, lumped, sources, guards, derived, rates })
 }
 
-/// The operands of the rates in a formula.
-pub fn storages(graph: &Graph, formula: Id) -> Vec<Id> {
-    let nodes = graph.within(&[formula]).into_iter();
-    nodes
-        .filter_map(|id| if let Node::Derivative(Axis::Time, of) = *graph.node(id) { Some(of) } else { None })
-        .collect()
-}
-
-/// The fields whose slopes a formula reads, along any of the chosen axes.
-pub fn slopes(graph: &Graph, formula: Id, along: [bool; 3]) -> Vec<usize> {
-    let is_chosen = |axis: &Axis| matches!(*axis, Axis::Space(k) if along[usize::from(k)]);
-    let field = |id: Id| match graph.peel(id) {
-        (of, axes) if axes.iter().any(is_chosen) => match State::of(graph, of) {
-            Some(State::Field(field)) => Some(field),
-            _ => None,
-        },
-        _ => None,
-    };
-    graph.pointwise(&[formula]).into_iter().filter_map(field).collect()
-}
-
 impl Reducer<'_> {
     /// A point mass in an initial condition becomes a source that acts for an instant.
     fn release_point_masses(&mut self) -> Result<(), Fault> {
@@ -183,7 +164,7 @@ impl Reducer<'_> {
             let (smooth, elapsed) = (graph.substitute(whole, &masses), graph.subtract(time, start));
             let step = graph.binary(Binary::Less, Id::ZERO, elapsed);
             let factors = [graph.subtract(whole, smooth), graph.derivative(Axis::Time, step)];
-            let source = factors.into_iter().fold(capacity, |product, factor| graph.multiply(product, factor));
+            let source = product(graph, capacity, factors);
             self.equations.fields[field].residual = graph.subtract(self.equations.fields[field].residual, source);
             condition.equation.residual = graph.subtract(value, smooth);
         }
@@ -219,9 +200,9 @@ impl Reducer<'_> {
     }
 
     fn name_within(&mut self, formula: Id, line: usize, lower_order: bool) -> Id {
+        // Naming needs the whole reducer while the rewrite holds the graph, so the graph is lent back for each node.
         let mut graph = std::mem::take(self.graph);
-        let mut roots = [formula];
-        graph.rewrite(&mut roots, |graph, id| {
+        let named = rewritten(&mut graph, formula, |graph, id| {
             std::mem::swap(self.graph, graph);
             let new = match *self.graph.node(id) {
                 Node::Derivative(axis, of) if lower_order => self.lower_order(axis, of, line),
@@ -232,7 +213,7 @@ impl Reducer<'_> {
             new
         });
         *self.graph = graph;
-        roots[0]
+        named
     }
 
     /// The derivative of `of`, after naming the derivatives in it that would make the order too high.
@@ -287,10 +268,7 @@ impl Reducer<'_> {
 
     /// `formula` with the operators that have states replaced by them.
     fn rename(&mut self, formula: Id) -> Id {
-        let mut roots = [formula];
-        let named = &self.named;
-        self.graph.rewrite(&mut roots, |_, id| named.iter().find(|(known, _)| *known == id).map_or(id, |pair| pair.1));
-        roots[0]
+        rewritten(self.graph, formula, |_, id| self.named.iter().find(|own| own.0 == id).map_or(id, |own| own.1))
     }
 
     /// Adds a state for each event, and for each comparison of lumped states.
@@ -328,10 +306,4 @@ impl Reducer<'_> {
         };
         watched.into_iter().map(guard).collect()
     }
-}
-
-pub fn has_slope(graph: &Graph, formula: Id) -> bool {
-    let is_slope =
-        |id| matches!(graph.node(id), Node::Derivative(Axis::Space(_), _)) && graph.uses(id).any(Uses::STATE);
-    graph.within(&[formula]).into_iter().any(is_slope)
 }

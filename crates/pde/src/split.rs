@@ -1,7 +1,9 @@
 //! Splits the equation of a field into its flux, its source and its point sources.
 
+use crate::dependence::{fields, has_slope};
 use crate::equations::{Equation, Fault, State};
-use crate::reduce::{Balance, PointSource, Reducer, has_slope, site};
+use crate::reduce::{Balance, PointSource, Reducer, site};
+use crate::symbolic::rewritten;
 use formula::{Axis, Binary, Graph, Id, Node, Symbol, Uses};
 
 /// A derivative along an axis of space, with what it is taken of.
@@ -158,9 +160,8 @@ impl Reducer<'_> {
 
     /// Pushes derivatives in space down to the states, where only the first may remain.
     pub fn at_point(&mut self, formula: Id, line: usize) -> Result<Id, Fault> {
-        let mut roots = [formula];
         let mut crossed = Vec::new();
-        self.graph.rewrite(&mut roots, |graph, id| match *graph.node(id) {
+        let pushed = rewritten(self.graph, formula, |graph, id| match *graph.node(id) {
             Node::Derivative(axis @ Axis::Space(_), of) => {
                 crossed.extend(graph.uses(of).any(Uses::STATE).then_some((of, axis)));
                 graph.total(of, axis)
@@ -170,10 +171,10 @@ impl Reducer<'_> {
         let second = |id| self.graph.peel(id).1.iter().filter(|&&axis| axis != Axis::Time).count() > 1;
         if crossed.into_iter().any(|(of, axis)| self.jumps_along(of, axis)) {
             Err(Fault::Unsupported { line, what: "a derivative across a jump in space, other than that of a flux" })
-        } else if self.graph.within(&roots).into_iter().any(second) {
+        } else if self.graph.within(&[pushed]).into_iter().any(second) {
             Err(Fault::Unsupported { line, what: "a second derivative in this position" })
         } else {
-            Ok(roots[0])
+            Ok(pushed)
         }
     }
 
@@ -195,7 +196,7 @@ fn number(axis: Axis) -> usize {
 }
 
 fn has_field(graph: &Graph, formula: Id) -> bool {
-    State::within(graph, formula).iter().any(|state| state.is_field())
+    !fields(graph, formula).is_empty()
 }
 
 fn varies_along(graph: &Graph, formula: Id, axis: Axis) -> bool {

@@ -1,9 +1,10 @@
 //! Terms that keep high-order elements stable where a solution is not smooth. Each is zero for a
 //! smooth solution, or fades as the mesh is refined.
 
-use crate::boundary::Shape;
+use crate::dependence::{Dependence, storages};
 use crate::equations::State;
-use crate::reduce::{Balance, storages};
+use crate::reduce::Balance;
+use crate::symbolic::{product, rewritten};
 use formula::{Axis, Binary, Graph, Id, Node, Symbol, Unary, Uses};
 
 const X: Axis = Axis::Space(0);
@@ -21,7 +22,7 @@ pub fn coefficients(graph: &mut Graph, field: usize, balance: &Balance, axis: us
     let (carried, drifting, against) =
         (graph.partial(flux, value), graph.partial(source, slope), graph.partial(flux, slope));
     let coefficients = [graph.add(carried, drifting), graph.negate(against), graph.partial(source, rate)];
-    let diffusing = Shape::of(graph, balance).diffusing;
+    let diffusing = Dependence::of(graph, balance).diffusing;
     let own = diffusing.is_empty() || diffusing.contains(&field);
     (own && coefficients.iter().all(|&id| storages(graph, id).is_empty())).then_some(coefficients)
 }
@@ -51,8 +52,8 @@ pub fn added_diffusion(graph: &mut Graph, field: usize, [speed, diffusion, capac
     let gentle = graph.scale(0.05, magnitude);
     let total = graph.add(drop, gentle);
     let share = graph.divide(drop, total);
-    let product = [spacing, drop, share].into_iter().fold(capacity, |product, factor| graph.multiply(product, factor));
-    graph.scale(VISCOSITY, product)
+    let viscosity = product(graph, capacity, [spacing, drop, share]);
+    graph.scale(VISCOSITY, viscosity)
 }
 
 /// Diffusion that vanishes with the state, as in a drying aquifer, turns negative at an undershoot
@@ -69,10 +70,10 @@ fn reflection(graph: &mut Graph, value: Id, diffusion: Id, capacity: Id) -> Id {
 
 /// How a field's own equation carries and spreads it along each of several axes.
 pub struct Drifting {
-    pub speeds: Vec<Id>,
-    pub diffusions: Vec<Id>,
+    speeds: Vec<Id>,
+    diffusions: Vec<Id>,
     /// 1 if the equation is written with its storage or its diffusion the usual way round, −1 if not, 0 if it has neither.
-    pub orientation: Id,
+    orientation: Id,
 }
 
 impl Drifting {
@@ -104,7 +105,7 @@ impl Drifting {
         }
         // Half the node spacing for linear elements, falling to what damps the mode at the speed of the flow.
         let factors = [graph.unary(Unary::Abs, speed), graph.add(Id::ONE, node_share), graph.scale(0.25, node_share)];
-        let upwind = factors.into_iter().fold(Id::ONE, |product, factor| graph.multiply(product, factor));
+        let upwind = product(graph, Id::ONE, factors);
         let excess = graph.subtract(upwind, diffusion);
         let added = graph.binary(Binary::Max, Id::ZERO, excess);
         graph.multiply(self.orientation, added)
@@ -135,7 +136,7 @@ impl Inflow {
         let value = State::Field(field).id(graph);
         let given = graph.root(condition, value)?;
         let factors = [graph.subtract(value, given), graph.binary(Binary::Max, Id::ZERO, self.inward)];
-        Some(factors.into_iter().fold(self.orientation, |product, factor| graph.multiply(product, factor)))
+        Some(product(graph, self.orientation, factors))
     }
 
     /// What is positive where the flow enters by more than a computed flow may stray from a wall.
@@ -153,8 +154,8 @@ pub fn smooth_steps(
     is_box: bool,
     spacing: &mut dyn FnMut(&mut Graph, [Id; 3]) -> Id,
 ) -> Id {
-    let (mut roots, mut smoothed) = ([term], Vec::new());
-    graph.rewrite(&mut roots, |graph, id| match *graph.node(id) {
+    let mut smoothed = Vec::new();
+    rewritten(graph, term, |graph, id| match *graph.node(id) {
         Node::Binary(Binary::Less | Binary::LessOrEqual, a, b) if cuts_elements(graph, id, is_box) => {
             let excess = graph.subtract(b, a);
             let gradient = [0, 1, 2].map(|axis| graph.total(excess, Axis::Space(axis)));
@@ -178,8 +179,7 @@ pub fn smooth_steps(
             graph.add(first, second)
         }
         _ => id,
-    });
-    roots[0]
+    })
 }
 
 /// On a box, a step along one axis is a mark. A mesh is taken to follow the steps that stand still.

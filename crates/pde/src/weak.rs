@@ -1,10 +1,12 @@
 //! The weak form of reduced equations, as rows of blocks: the interior, the terms at single points, and in several
 //! dimensions two for each face, one for its fluxes and one for the conditions that replace rows.
 
-use crate::boundary::{Closure, Shape, SurfaceTerm};
+use crate::boundary::{Closure, SurfaceTerm};
+use crate::dependence::Dependence;
 use crate::equations::State;
 use crate::reduce::{Balance, Lumped, PointSource, coordinate};
 use crate::stabilise::{self, Drifting};
+use crate::symbolic::dot;
 use crate::system::{Channel, Draft, Moving, Port, Setting, System, Transport, Variation};
 use formula::{Axis, Graph, Id, Node, Symbol, Uses};
 
@@ -115,6 +117,7 @@ impl Writer<'_> {
                 for (axis, &flux) in fluxes.iter().enumerate().take(self.setup.dimension) {
                     let metric = self.metric(None, reference, axis);
                     let product = self.graph.multiply(volume, metric);
+                    // On a box the stretch along this axis cancels.
                     let area = if metric == Id::ZERO { metric } else { self.graph.ratio(product, Id::ONE) };
                     let term = self.graph.multiply(area, flux);
                     row = self.graph.subtract(row, term);
@@ -132,8 +135,8 @@ impl Writer<'_> {
     /// and in several dimensions adds the rows that damp its highest modes.
     fn stabilised(&mut self, field: usize, balance: &Balance, volume: Id) -> [Id; 3] {
         let (dimension, mut fluxes) = (self.setup.dimension, balance.flux);
-        let shape = Shape::of(self.graph, balance);
-        let alone = shape.diffusing.iter().chain(&shape.stored).all(|&other| other == field);
+        let dependence = Dependence::of(self.graph, balance);
+        let alone = dependence.diffusing.iter().chain(&dependence.stored).all(|&other| other == field);
         let node_share = self.setting(Setting::NodeShare);
         for axis in 0..dimension {
             let Some(coefficients) = stabilise::coefficients(self.graph, field, balance, axis) else { continue };
@@ -298,19 +301,11 @@ impl Writer<'_> {
         let node_share = self.setting(Setting::NodeShare);
         let metrics: Vec<Vec<Id>> =
             (0..dimension).map(|own| (0..dimension).map(|axis| self.metric(None, own, axis)).collect()).collect();
-        let sum_of_squares = |graph: &mut Graph, parts: &[Id]| {
-            parts.iter().fold(Id::ZERO, |sum, &part| {
-                let square = graph.multiply(part, part);
-                graph.add(sum, square)
-            })
-        };
+        let sum_of_squares = |graph: &mut Graph, parts: &[Id]| dot(graph, parts.iter().map(|&part| (part, part)));
         // The rise over the width of the cell across each pair of its sides.
         let mut spacing = |graph: &mut Graph, gradient: [Id; 3]| {
             let rise = |metric: &Vec<Id>| {
-                let terms: Vec<Id> =
-                    metric.iter().zip(gradient).map(|(&own, slope)| graph.multiply(own, slope)).collect();
-                let (along, square) =
-                    (terms.into_iter().fold(Id::ZERO, |sum, term| graph.add(sum, term)), sum_of_squares(graph, metric));
+                let (along, square) = (dot(graph, metric.iter().copied().zip(gradient)), sum_of_squares(graph, metric));
                 graph.ratio(along, square)
             };
             let rises: Vec<Id> = metrics.iter().map(rise).collect();

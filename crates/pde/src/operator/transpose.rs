@@ -1,7 +1,8 @@
 //! The transposes of an operator's linear responses, for the adjoint. They only read the operator, so
 //! threads can share it.
 
-use super::{Operator, Part, read};
+use super::Operator;
+use super::part::{Part, read};
 use crate::lanes::{Linear, dot};
 use crate::system::{Channel, Partial, stage};
 use multiversion::multiversion;

@@ -1,10 +1,11 @@
-//! Keeps the few latest of something that is costly to make and asked for again and again.
+//! Values that are made on first use, and then found by a key.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// A fit goes back and forth between a mesh and its enrichment, in each of a few systems.
 const KEPT: usize = 4;
 
+/// The few latest of something that is costly to make and asked for again and again.
 #[derive(Debug)]
 pub struct Cache<K, V>(Mutex<Vec<(K, Arc<V>)>>);
 
@@ -26,4 +27,14 @@ impl<K: PartialEq, V> Cache<K, V> {
         entries.truncate(KEPT);
         value
     }
+}
+
+/// The value under a key in a short list, made on first use. The list keeps the order in which its keys came.
+#[inline]
+pub fn entry<K: PartialEq, V>(list: &mut Vec<(K, V)>, key: K, make: impl FnOnce() -> V) -> &mut V {
+    let index = list.iter().position(|own| own.0 == key).unwrap_or_else(|| {
+        list.push((key, make()));
+        list.len() - 1
+    });
+    &mut list[index].1
 }

@@ -11,6 +11,7 @@ use crate::region::{Cells, Region, Topology};
 use crate::resolution::Resolution;
 use crate::run::Run;
 use crate::switches::Switches;
+use crate::system::block;
 use formula::{Axis, Graph, Id};
 use std::sync::Arc;
 
@@ -132,7 +133,7 @@ impl Model {
         let (system, fields) = (self.marching.as_ref().unwrap_or(&self.first), self.fields() as f64);
         // The fill of nested dissection. Past 6e8 entries an iteration takes over.
         let fill = if self.domain.dimension() == 2 { 3.0 * nodes * nodes.log2() } else { 8.0 * nodes.powf(4.0 / 3.0) };
-        let stored = points * system.blocks[0].memories.len() as f64;
+        let stored = points * system.blocks[block::INTERIOR].memories.len() as f64;
         let by_direction = if self.marching.is_some() { 6.0 * nodes * fields + 13.0 * stored } else { nodes * fields };
         let numbers = points * (system.operations()[0] + 16) as f64
             + fields * fields * (60.0 * nodes + fill).min(6e8 + 100.0 * nodes)

@@ -8,7 +8,7 @@ use crate::lanes::Linear;
 use crate::line::Line;
 use crate::operator::Part;
 use crate::region::{self, Region, Wiring};
-use crate::system::{Port, Setting, System};
+use crate::system::{Port, Setting, System, block};
 use band::Bordered;
 use std::sync::Arc;
 
@@ -79,10 +79,10 @@ impl Mesh {
     /// The block and the number of points of each zone, and the first zone that comes after the replaced rows are emptied.
     pub fn zones(&self) -> (Vec<(usize, usize)>, usize) {
         match self {
-            Mesh::Line(line) => (vec![(0, line.points()), (1, 1)], 1),
+            Mesh::Line(line) => (vec![(block::INTERIOR, line.points()), (block::POINTS, 1)], 1),
             Mesh::Region(region) => {
                 let zones: Vec<_> = region.topology.zones.iter().map(|zone| (zone.block, zone.points())).collect();
-                let last = zones.iter().position(|zone| zone.0 == 1).unwrap_or(0);
+                let last = zones.iter().position(|zone| zone.0 == block::POINTS).unwrap_or(0);
                 (zones, last + 1)
             }
         }

@@ -5,7 +5,7 @@ use crate::equations::{Failure, Fault};
 use crate::model::Model;
 use crate::operator::{Operator, Part};
 use crate::reduce::Balance;
-use crate::system::stage;
+use crate::system::{block, stage};
 use crate::weak::Form;
 use formula::Graph;
 
@@ -51,7 +51,7 @@ impl Model {
     /// time or against another axis, or a drifting state without its condition upstream.
     pub(crate) fn check_direction(&self, operator: &mut Operator) -> Result<(), Failure> {
         operator.run(stage::DIAGNOSIS);
-        let transports = &operator.system.blocks[0].transport;
+        let transports = &operator.system.blocks[block::INTERIOR].transport;
         let always_oppose = |[a, b]: [formula::Slot; 2]| {
             let oppose =
                 |Part { registers, .. }: &Part| registers.get(a).iter().zip(registers.get(b)).all(|(a, b)| a * b < 0.0);

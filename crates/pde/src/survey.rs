@@ -1,5 +1,6 @@
 //! What a run learns about its own mesh: where the solution is rough, and where advection dominates.
 
+use crate::cache::entry;
 use crate::line::Line;
 use crate::mesh::Mesh;
 use crate::operator::{Operator, Part};
@@ -69,12 +70,9 @@ impl Survey {
         }
         for Part { block, registers, .. } in &operator.parts {
             for &(base, slot) in &block.bases {
-                let index = self.bases.iter().position(|own| own.0 == base).unwrap_or_else(|| {
-                    self.bases.push((base, [0.0; 2]));
-                    self.bases.len() - 1
-                });
+                let range = entry(&mut self.bases, base, || [0.0; 2]);
                 let widen = |[least, most]: [f64; 2], value: &f64| [least.min(*value), most.max(value.abs())];
-                self.bases[index].1 = registers.get(slot).iter().fold(self.bases[index].1, widen);
+                *range = registers.get(slot).iter().fold(*range, widen);
             }
         }
     }

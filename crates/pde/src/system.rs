@@ -4,6 +4,7 @@
 //! through the transpose of a port. A rate `dt(S)` is `(S − memory)·shift`, where the time stepper
 //! supplies the memory and the shift, so one differentiation gives the whole stage Jacobian.
 
+use crate::cache::entry;
 use formula::{Axis, Call, Function, Graph, Id, Input, Node, Program, Slot, Symbol, Unary, Uses};
 use std::sync::Arc;
 
@@ -15,6 +16,27 @@ pub mod stage {
     pub const JACOBIAN: usize = 3;
     pub const TANGENT: usize = 4;
     pub const DIAGNOSIS: usize = 5;
+}
+
+/// The numbers of a system's blocks. Faces have blocks in several dimensions only.
+pub mod block {
+    pub const INTERIOR: usize = 0;
+    /// The terms at single points: lumped states, point sources, and the ends of a line.
+    pub const POINTS: usize = 1;
+
+    /// The fluxes through a face.
+    pub fn fluxes(face: usize) -> usize {
+        2 + 2 * face
+    }
+
+    /// The conditions that replace rows on a face.
+    pub fn conditions(face: usize) -> usize {
+        3 + 2 * face
+    }
+
+    pub fn holds_conditions(block: usize) -> bool {
+        block > POINTS && block % 2 == 1
+    }
 }
 
 /// A linear reading of the vector of unknowns. Slopes are along an axis of the reference element.
@@ -147,7 +169,7 @@ pub struct Block {
 }
 
 /// What the Jacobian changes with during a run. Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Variation {
     Shift,
     Time,
@@ -182,30 +204,21 @@ pub struct Draft {
 impl System {
     /// How many operations one evaluation takes at a node, and at the single points.
     pub fn operations(&self) -> [usize; 2] {
-        [0, 1].map(|block| self.blocks[block].program.operations())
+        [block::INTERIOR, block::POINTS].map(|block| self.blocks[block].program.operations())
     }
-}
-
-/// The leaf that stands for something, made on first use.
-fn leaf<K: PartialEq>(known: &mut Vec<(K, Id)>, key: K, make: impl FnOnce() -> Id) -> Id {
-    let index = known.iter().position(|own| own.0 == key).unwrap_or_else(|| {
-        known.push((key, make()));
-        known.len() - 1
-    });
-    known[index].1
 }
 
 impl Draft {
     pub fn port(&mut self, graph: &mut Graph, port: Port) -> Id {
-        leaf(&mut self.ports, port, || graph.fresh(Uses::STATE))
+        *entry(&mut self.ports, port, || graph.fresh(Uses::STATE))
     }
 
     pub fn memory(&mut self, graph: &mut Graph, storage: Id) -> Id {
-        leaf(&mut self.storages, storage, || graph.fresh(Uses::STATE))
+        *entry(&mut self.storages, storage, || graph.fresh(Uses::STATE))
     }
 
     pub fn setting(&mut self, graph: &mut Graph, setting: Setting) -> Id {
-        leaf(&mut self.settings, setting, || graph.fresh(Uses::NOTHING))
+        *entry(&mut self.settings, setting, || graph.fresh(Uses::NOTHING))
     }
 
     pub fn compile(

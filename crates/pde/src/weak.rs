@@ -7,7 +7,7 @@ use crate::equations::State;
 use crate::reduce::{Balance, Lumped, PointSource, coordinate};
 use crate::stabilise::{self, Drifting};
 use crate::symbolic::dot;
-use crate::system::{Channel, Draft, Moving, Port, Setting, System, Transport, Variation};
+use crate::system::{Channel, Draft, Moving, Port, Setting, System, Transport, Variation, block};
 use formula::{Axis, Graph, Id, Node, Symbol, Uses};
 
 /// Reduced equations with what holds on the faces of the domain.
@@ -84,7 +84,7 @@ impl System {
         let mut add = |write: &dyn Fn(&mut Writer)| {
             let mut writer = Writer { graph, setup, shift, draft: Draft::default() };
             write(&mut writer);
-            let is_batched = blocks.len() != 1;
+            let is_batched = blocks.len() != block::POINTS;
             blocks.push(writer.draft.compile(graph, shift, is_batched, setup.moving, &mut variation));
         };
         add(&|writer| writer.interior(form));

@@ -13,7 +13,7 @@ pub use transpose::Pulled;
 use crate::grid::Drift;
 use crate::mesh::{Matrix, Mesh};
 use crate::run::Run;
-use crate::system::{Port, System, stage};
+use crate::system::{Port, System, block, stage};
 use rayon::prelude::*;
 use std::sync::Arc;
 
@@ -52,7 +52,7 @@ impl<'a> Operator<'a> {
             part.next_offset()
         });
         Operator {
-            interior: parts.partition_point(|part| zones[part.zone].0 == 0),
+            interior: parts.partition_point(|part| zones[part.zone].0 == block::INTERIOR),
             adding: parts.partition_point(|part| part.zone < adding),
             mesh: mesh.clone(),
             run: *run,

@@ -120,7 +120,7 @@ impl Region {
     /// The position of every node.
     pub fn node_positions(&self) -> Vec<[f64; 3]> {
         let mut positions = vec![[0.0; 3]; self.topology.nodes];
-        for zone in self.topology.zones.iter().filter(|zone| zone.block == 0) {
+        for (_, zone) in self.topology.interior() {
             for (node, &point) in zone.rule.reference.nodes.iter().enumerate() {
                 for (&cell, &number) in zone.cells.iter().zip(zone.numbers(node)) {
                     positions[number as usize] = self.frame(cell as usize, point).position;

@@ -121,7 +121,7 @@ impl Region {
     pub fn add_roughness(&self, vector: &[f64], factor: f64, sums: &mut [f64]) {
         let (dimension, degree) = (self.topology.dimension, self.topology.degree);
         let mut values = Vec::new();
-        for (index, zone) in self.topology.zones.iter().enumerate().filter(|pair| pair.1.block == 0) {
+        for (index, zone) in self.topology.interior() {
             let (cells, weights) = (zone.cells.len(), &zone.rule.weights);
             let scale = 1.0 / (weights.iter().sum::<f64>() * (8 * degree - 4) as f64);
             values.resize(zone.points(), 0.0);
@@ -142,7 +142,7 @@ impl Region {
         let dimension = self.topology.dimension;
         let counts = self.grids.iter().map(Grid::cells).chain(self.grids.is_empty().then_some(1));
         let mut sums: Vec<Vec<[f64; 2]>> = counts.map(|count| vec![[0.0; 2]; count]).collect();
-        for zone in self.topology.zones.iter().filter(|zone| zone.block == 0) {
+        for (_, zone) in self.topology.interior() {
             for &cell in &zone.cells {
                 let frame = self.frame(cell as usize, zone.rule.reference.centre());
                 let width = |a: usize| frame.metric[a].iter().map(|slope| slope * slope).sum::<f64>().powf(-0.5);

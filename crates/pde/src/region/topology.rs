@@ -8,6 +8,7 @@ use super::rule::{Locus, Rule, Table};
 use super::wiring::Wiring;
 use crate::cache::Cache;
 use crate::lanes::{Linear, add_scaled};
+use crate::system::block;
 use ::mesh::Shape;
 use formula::Id;
 use multiversion::multiversion;
@@ -67,13 +68,12 @@ impl Topology {
         };
         let mut kinds: BTreeMap<(Locus, usize, Shape), Vec<u32>> = BTreeMap::new();
         for cell in 0..topology.starts.len() - 1 {
-            kinds.entry((Locus::Inside, 0, topology.shape(cell))).or_default().push(cell as u32);
+            kinds.entry((Locus::Inside, block::INTERIOR, topology.shape(cell))).or_default().push(cell as u32);
         }
         for ::mesh::Facet { cell, side, boundary } in facets {
-            for (locus, block) in [Locus::Side(side), Locus::SideNodes(side)].into_iter().zip([2, 3]) {
-                let kind = (locus, block + 2 * boundary as usize, topology.shape(cell as usize));
-                kinds.entry(kind).or_default().push(cell);
-            }
+            let (face, shape) = (boundary as usize, topology.shape(cell as usize));
+            kinds.entry((Locus::Side(side), block::fluxes(face), shape)).or_default().push(cell);
+            kinds.entry((Locus::SideNodes(side), block::conditions(face), shape)).or_default().push(cell);
         }
         for ((locus, block, shape), cells) in kinds {
             let rule = Rule::of(shape, degree, locus);
@@ -81,8 +81,8 @@ impl Topology {
             let zones: Vec<Zone> = cells.chunks(batch).map(|cells| topology.zone(&rule, block, cells)).collect();
             topology.zones.extend(zones);
         }
-        let points = topology.zone(&topology.zones[0].rule, 1, &[]);
-        let first_replacing = topology.zones.partition_point(|zone| zone.block % 2 == 0);
+        let points = topology.zone(&topology.zones[0].rule, block::POINTS, &[]);
+        let first_replacing = topology.zones.partition_point(|zone| !block::holds_conditions(zone.block));
         topology.zones.insert(first_replacing, points);
         topology
     }
@@ -93,6 +93,11 @@ impl Topology {
             Cells::Box { .. } if self.dimension == 2 => Shape::Quadrilateral,
             Cells::Box { .. } => Shape::Hexahedron,
         }
+    }
+
+    /// The zones that fill the domain, each with its number.
+    pub fn interior(&self) -> impl Iterator<Item = (usize, &Zone)> {
+        self.zones.iter().enumerate().filter(|own| own.1.block == block::INTERIOR)
     }
 
     pub fn nodes_of(&self, cell: usize) -> &[u32] {

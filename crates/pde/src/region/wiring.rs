@@ -6,9 +6,10 @@
 use super::Region;
 use super::rule::{Rule, Table};
 use super::topology::{Cells, Topology, Zone, scatter};
+use crate::cache::entry;
 use crate::lanes::add_scaled;
 use crate::operator::Part;
-use crate::system::{Block, Partial, Port, System};
+use crate::system::{Block, Partial, Port, System, block};
 use multiversion::multiversion;
 use rayon::prelude::*;
 use std::sync::Arc;
@@ -200,11 +201,7 @@ fn element_matrices(zone: &Zone, couplings: &Couplings, part: &Part) -> Vec<([us
         if coefficients.iter().all(|&coefficient| coefficient == 0.0) {
             continue;
         }
-        let index = matrices.iter().position(|known| known.0 == [row, column]).unwrap_or_else(|| {
-            matrices.push(([row, column], vec![0.0; couplings.pairs.len() * cells]));
-            matrices.len() - 1
-        });
-        let matrix = &mut matrices[index].1;
+        let matrix = entry(&mut matrices, [row, column], || vec![0.0; couplings.pairs.len() * cells]);
         for ((row, column), coefficients) in rows.iter().zip(columns).zip(coefficients.chunks_exact(cells)) {
             for &(i, left) in row {
                 let places = &couplings.places[i * size..][..size];
@@ -277,7 +274,7 @@ fn pattern(node_starts: &[usize], neighbours: &[u32], system: &System) -> sparse
 fn claim(topology: &Topology, system: &System, wired: &mut [Wired]) -> (Vec<usize>, Vec<bool>) {
     let size = topology.nodes * system.fields + system.lumped;
     let (mut replaced, mut owners, mut fixed) = (Vec::new(), vec![None; size], vec![false; size]);
-    for (zone, wired) in topology.zones.iter().zip(wired).filter(|pair| pair.0.block > 1 && pair.0.block % 2 == 1) {
+    for (zone, wired) in topology.zones.iter().zip(wired).filter(|pair| block::holds_conditions(pair.0.block)) {
         let block = &system.blocks[zone.block];
         wired.claims = vec![Vec::new(); system.fields];
         for (row, &(port, _)) in block.targets.iter().enumerate() {

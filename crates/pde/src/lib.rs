@@ -10,6 +10,7 @@ mod boundary;
 mod cache;
 mod dependence;
 mod domain;
+mod draft;
 mod element;
 mod equations;
 mod grid;

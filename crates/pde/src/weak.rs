@@ -3,11 +3,12 @@
 
 use crate::boundary::{Closure, SurfaceTerm};
 use crate::dependence::Dependence;
+use crate::draft::Draft;
 use crate::equations::State;
 use crate::reduce::{Balance, Lumped, PointSource, coordinate};
 use crate::stabilise::{self, Drifting};
 use crate::symbolic::dot;
-use crate::system::{Channel, Draft, Moving, Port, Setting, System, Transport, Variation, block};
+use crate::system::{Channel, Moving, Port, Setting, System, Transport, Variation, block};
 use formula::{Axis, Graph, Id, Node, Symbol, Uses};
 
 /// Reduced equations with what holds on the faces of the domain.

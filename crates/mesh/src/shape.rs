@@ -87,7 +87,7 @@ impl Shape {
     }
 
     /// The outward normal of a side, as long as the side is large in the coordinates of `on_side`.
-    pub(crate) fn outward(self, side: usize) -> Point {
+    pub fn outward(self, side: usize) -> Point {
         [0, 1, 2].map(|axis| match self.is_simplex() {
             true if side == 0 => f64::from(axis < self.dimension()),
             true => -f64::from(side == axis + 1),

@@ -3,7 +3,6 @@
 use super::Region;
 use super::topology::{Cells, Topology, Zone};
 use crate::grid::Drift;
-use crate::lanes::Lanes;
 use crate::system::Setting;
 
 /// Points on a cell's sides stand this share inside it, so that each sees its own side of a jump.
@@ -38,7 +37,7 @@ impl Frame {
 
 impl Zone {
     fn frames(&self, mesh: &::mesh::Mesh) -> &[Frame] {
-        let centre = self.rule.reference.centre();
+        let centre = self.rule.reference.shape.centre();
         let at = |point: &[f64; 3]| {
             let inside = std::array::from_fn(|axis| point[axis] + HAIR * (centre[axis] - point[axis]));
             self.cells.iter().map(move |&cell| Frame::new(mesh, cell as usize, inside, self.rule.normal))
@@ -79,7 +78,7 @@ impl Region {
     /// How what [`Region::place`] wrote at one point moves with a group of parameters.
     pub fn motion(&self, zone: usize, site: Option<usize>, point: usize, axis: usize, group: usize) -> Drift {
         let Cells::Box { counts, .. } = self.topology.cells else {
-            return Drift { origin: 0.0, at_origin: Lanes::default(), strain: Lanes::default() };
+            return Drift::default();
         };
         let cells = &self.topology.zones[zone].cells;
         let cell = site.map_or_else(|| cells[point % cells.len()], |site| self.sites[site].cell as u32);

@@ -117,6 +117,16 @@ impl Region {
         }
     }
 
+    /// Adds the transpose of [`Region::gather`].
+    pub fn scatter<T: Linear>(&self, zone: usize, port: Port, values: &[T], vector: &mut [T]) {
+        let zone = &self.topology.zones[zone];
+        match (zone.rule.table(port), self.at_site(port)) {
+            (Some((table, field)), _) => topology::scatter(zone, table, self.fields, values, &mut vector[field..]),
+            (_, Some((stencil, field))) => stencil.spread(self.fields, values[0], &mut vector[field..]),
+            _ => values.iter().for_each(|&value| vector[self.lumped_index(port)] += value),
+        }
+    }
+
     /// Adds the size of the highest mode along each axis, for each cell and field, times a factor.
     pub fn add_roughness(&self, vector: &[f64], factor: f64, sums: &mut [f64]) {
         let (dimension, degree) = (self.topology.dimension, self.topology.degree);
@@ -144,7 +154,7 @@ impl Region {
         let mut sums: Vec<Vec<[f64; 2]>> = counts.map(|count| vec![[0.0; 2]; count]).collect();
         for (_, zone) in self.topology.interior() {
             for &cell in &zone.cells {
-                let frame = self.frame(cell as usize, zone.rule.reference.centre());
+                let frame = self.frame(cell as usize, zone.rule.reference.shape.centre());
                 let width = |a: usize| frame.metric[a].iter().map(|slope| slope * slope).sum::<f64>().powf(-0.5);
                 let weights =
                     weigh(frame.position, std::array::from_fn(|axis| if axis < dimension { width(axis) } else { 0.0 }));

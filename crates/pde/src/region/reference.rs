@@ -10,9 +10,8 @@ use faer::linalg::solvers::DenseSolveCore;
 
 #[derive(Debug)]
 pub struct Reference {
+    pub shape: Shape,
     pub degree: usize,
-    pub dimension: usize,
-    pub is_simplex: bool,
     /// Each node's steps along the axes. On a simplex they are also the powers of a monomial.
     pub steps: Vec<[usize; 3]>,
     pub nodes: Vec<[f64; 3]>,
@@ -28,8 +27,7 @@ pub fn lattice(dimension: usize, most: [usize; 3]) -> impl Iterator<Item = [usiz
 
 impl Reference {
     pub fn new(shape: Shape, degree: usize) -> Reference {
-        let dimension = if matches!(shape, Shape::Triangle | Shape::Quadrilateral) { 2 } else { 3 };
-        let is_simplex = matches!(shape, Shape::Triangle | Shape::Tetrahedron);
+        let (dimension, is_simplex) = (shape.dimension(), shape.is_simplex());
         let steps: Vec<[usize; 3]> =
             lattice(dimension, [degree; 3]).filter(|at| !is_simplex || at.iter().sum::<usize>() <= degree).collect();
         let along = |step: usize| 0.5 * (1.0 + Element::of_degree(degree).nodes[step]);
@@ -46,23 +44,18 @@ impl Reference {
         let size = if is_simplex { nodes.len() } else { 0 };
         let values = Mat::from_fn(size, size, |node, k| monomial(steps[k], nodes[node], [0; 3]));
         let coefficients = if is_simplex { values.partial_piv_lu().inverse() } else { values };
-        Reference { degree, dimension, is_simplex, steps, nodes, coefficients }
-    }
-
-    pub fn centre(&self) -> [f64; 3] {
-        let centre = if self.is_simplex { 1.0 / (self.dimension + 1) as f64 } else { 0.5 };
-        std::array::from_fn(|axis| if axis < self.dimension { centre } else { 0.0 })
+        Reference { shape, degree, steps, nodes, coefficients }
     }
 
     /// A derivative of every basis function at a point, of these orders along the axes.
     pub fn basis(&self, point: [f64; 3], orders: [usize; 3]) -> Vec<f64> {
-        if self.is_simplex {
+        if self.shape.is_simplex() {
             let monomials: Vec<f64> = self.steps.iter().map(|&powers| monomial(powers, point, orders)).collect();
             let of = |node: usize| crate::lanes::dot(self.coefficients.col_as_slice(node), &monomials);
             return (0..self.nodes.len()).map(of).collect();
         }
         let mut factors = [[1.0; HIGHEST_DEGREE + 1]; 3];
-        for axis in 0..self.dimension {
+        for axis in 0..self.shape.dimension() {
             let weights = &mut factors[axis][..=self.degree];
             Element::of_degree(self.degree).reading(2.0 * point[axis] - 1.0, orders[axis], weights);
             weights.iter_mut().for_each(|weight| *weight *= f64::from(1 << orders[axis]));
@@ -73,7 +66,7 @@ impl Reference {
     /// Whether a node lies on a side.
     pub fn is_on(&self, node: usize, side: usize) -> bool {
         let at = self.steps[node];
-        match (self.is_simplex, side) {
+        match (self.shape.is_simplex(), side) {
             (true, 0) => at.iter().sum::<usize>() == self.degree,
             (true, _) => at[side - 1] == 0,
             (false, _) => at[side / 2] == side % 2 * self.degree,
@@ -83,8 +76,7 @@ impl Reference {
     /// A node as whole weights on the cell's corners. They sum to degree³, and cells that share the node agree on them.
     pub fn corner_weights(&self, node: usize) -> impl Iterator<Item = usize> {
         let (at, degree) = (self.steps[node], self.degree);
-        let corners = if self.is_simplex { self.dimension + 1 } else { 1 << self.dimension };
-        (0..corners).map(move |corner| match (self.is_simplex, corner) {
+        (0..self.shape.corners()).map(move |corner| match (self.shape.is_simplex(), corner) {
             (true, 0) => (degree - at.iter().sum::<usize>()) * degree * degree,
             (true, _) => at[corner - 1] * degree * degree,
             (false, _) => {

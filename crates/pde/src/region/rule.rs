@@ -6,6 +6,7 @@
 use super::reference::{Reference, lattice, monomial};
 use crate::element::{Element, gauss, legendre};
 use crate::lanes::{add_scaled, dot};
+use crate::system::Port;
 use ::mesh::Shape;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -59,10 +60,10 @@ impl Rule {
         let (points, weights): (Vec<[f64; 3]>, Vec<f64>) = points(&reference, locus).into_iter().unzip();
         let rows = |orders| points.iter().map(|&point| reference.basis(point, orders)).collect::<Vec<_>>();
         let (mut slopes, mut modes) = (Vec::new(), Vec::new());
-        for axis in 0..reference.dimension {
+        for axis in 0..reference.shape.dimension() {
             let own = rows(std::array::from_fn(|k| usize::from(k == axis)));
             slopes.push(table(&own));
-            modes.push(match (locus, reference.is_simplex) {
+            modes.push(match (locus, reference.shape.is_simplex()) {
                 (Locus::Inside, true) => table(&without_low_degrees(&reference, &points, &weights, own)),
                 (Locus::Inside, false) => highest_mode(&reference, axis),
                 _ => Table::new(),
@@ -70,9 +71,20 @@ impl Rule {
         }
         let normal = match locus {
             Locus::Inside => None,
-            Locus::Side(side) | Locus::SideNodes(side) => Some(outward(&reference, side.into())),
+            Locus::Side(side) | Locus::SideNodes(side) => Some(reference.shape.outward(side.into())),
         };
         Rule { values: table(&rows([0; 3])), reference, points, weights, normal, slopes, modes }
+    }
+
+    /// The table of a port that reads a field in a zone, and that field.
+    #[inline(always)]
+    pub fn table(&self, port: Port) -> Option<(&Table, usize)> {
+        match port {
+            Port::Value(field) => Some((&self.values, field)),
+            Port::Slope(field, axis) => Some((&self.slopes[axis], field)),
+            Port::Mode(field, axis) => Some((&self.modes[axis], field)),
+            _ => None,
+        }
     }
 }
 
@@ -82,22 +94,14 @@ fn table(rows: &[Vec<f64>]) -> Table {
         .collect()
 }
 
-fn outward(reference: &Reference, side: usize) -> [f64; 3] {
-    std::array::from_fn(|axis| match (reference.is_simplex, side) {
-        (true, 0) => f64::from(axis < reference.dimension),
-        (true, _) => -f64::from(axis + 1 == side),
-        (false, _) => f64::from(axis == side / 2) * (2.0 * (side % 2) as f64 - 1.0),
-    })
-}
-
 fn points(reference: &Reference, locus: Locus) -> Vec<([f64; 3], f64)> {
-    let (dimension, lobatto) = (reference.dimension, &Element::of_degree(reference.degree).weights);
+    let (dimension, lobatto) = (reference.shape.dimension(), &Element::of_degree(reference.degree).weights);
     let on = |side: u8| (0..reference.nodes.len()).filter(move |&node| reference.is_on(node, side.into()));
     let nodal = |node: usize, across: usize| {
         let along = (0..dimension).filter(|&axis| axis != across);
         (reference.nodes[node], along.map(|axis| 0.5 * lobatto[reference.steps[node][axis]]).product())
     };
-    match (locus, reference.is_simplex) {
+    match (locus, reference.shape.is_simplex()) {
         (Locus::SideNodes(side), _) => on(side).map(|node| (reference.nodes[node], 1.0)).collect(),
         (Locus::Inside, false) => (0..reference.nodes.len()).map(|node| nodal(node, 3)).collect(),
         (Locus::Side(side), false) => on(side).map(|node| nodal(node, usize::from(side / 2))).collect(),

@@ -4,8 +4,8 @@
 //! a box couples its nodes only along the grid's lines, unless an equation mixes two directions.
 
 use super::Region;
-use super::rule::{Rule, Table};
-use super::topology::{Cells, Topology, Zone, scatter};
+use super::rule::Rule;
+use super::topology::{Cells, Topology, Zone};
 use crate::cache::entry;
 use crate::lanes::add_scaled;
 use crate::operator::Part;
@@ -39,19 +39,6 @@ pub struct Wiring {
     pub analysis: Arc<sparse::Analysis>,
     pub replaced: Vec<usize>,
     zones: Vec<Wired>,
-}
-
-impl Rule {
-    /// The table of a port that reads a field in a zone, and that field.
-    #[inline(always)]
-    pub fn table(&self, port: Port) -> Option<(&Table, usize)> {
-        match port {
-            Port::Value(field) => Some((&self.values, field)),
-            Port::Slope(field, axis) => Some((&self.slopes[axis], field)),
-            Port::Mode(field, axis) => Some((&self.modes[axis], field)),
-            _ => None,
-        }
-    }
 }
 
 /// The row's and the column's port of a partial derivative.
@@ -175,18 +162,6 @@ impl Wiring {
     }
 }
 
-impl Region {
-    /// Adds the transpose of reading a port in a zone.
-    pub fn scatter<T: crate::lanes::Linear>(&self, zone: usize, port: Port, values: &[T], vector: &mut [T]) {
-        let zone = &self.topology.zones[zone];
-        match (zone.rule.table(port), self.at_site(port)) {
-            (Some((table, field)), _) => scatter(zone, table, self.fields, values, &mut vector[field..]),
-            (_, Some((stencil, field))) => stencil.spread(self.fields, values[0], &mut vector[field..]),
-            _ => values.iter().for_each(|&value| vector[self.lumped_index(port)] += value),
-        }
-    }
-}
-
 /// For each pair of fields that a part couples, the entry of each pair of nodes in each cell.
 #[multiversion(targets("x86_64+avx2"))]
 fn element_matrices(zone: &Zone, couplings: &Couplings, part: &Part) -> Vec<([usize; 2], Vec<f64>)> {
@@ -298,10 +273,7 @@ fn extent(topology: &Topology, cell: usize) -> ([f32; 3], [f32; 3]) {
         Cells::Box { counts, .. } => return (Topology::steps_of(*counts, cell as u32).map(|k| k as f32), [1.0; 3]),
         Cells::Mesh(mesh) => mesh,
     };
-    let centre =
-        1.0 / if mesh.corners(cell).len() == topology.dimension + 1 { topology.dimension + 1 } else { 2 } as f64;
-    let (position, jacobian) =
-        mesh.map(cell, std::array::from_fn(|k| if k < topology.dimension { centre } else { 0.0 }));
+    let (position, jacobian) = mesh.map(cell, mesh.shape(cell).centre());
     let bounds = mesh.bounds();
     let span = bounds.iter().map(|[low, high]| high - low).fold(0.0, f64::max);
     let width = |axis: usize| jacobian[axis].iter().map(|slope| slope.abs()).fold(0.0, f64::max);

@@ -53,6 +53,25 @@ impl Domain {
     pub fn moves(&self) -> bool {
         self.axes.iter().any(|axis| axis.move_with_parameters(if self.dimension() == 1 { usize::MAX } else { 2 }))
     }
+
+    /// The marks of one axis of a line or a box, once its named positions and the probes prove to lie within it.
+    fn marks(&self, axis: usize, named: &[Mark], resolution: &Resolution, run: &Run) -> Result<Vec<Mark>, Failure> {
+        let slack = 1e-9 * (named[1].at - named[0].at);
+        let is_inside = |at: f64| at >= named[0].at - slack && at <= named[1].at + slack;
+        let mut positions = named.iter().map(|mark| mark.at).chain(run.probes.positions().map(|at| at[axis]));
+        if !(slack > 0.0 && slack.is_finite() && positions.all(is_inside)) {
+            return Err(Failure::Outside);
+        }
+        if let Some(held) = resolution.space.get(axis).filter(|_| !self.moves()) {
+            return Ok(held.marks.clone());
+        }
+        let (switches, ends) = (&self.axes[axis], [named[0].clone(), named[1].clone()]);
+        if self.dimension() == 1 {
+            return Ok(switches.marks(ends, &named[2..], run));
+        }
+        let most = if resolution.is_fixed() { 0 } else { MOST_SOFT_MARKS[self.dimension() - 2] };
+        Ok(thinned(switches.marks(ends, &[], run), most))
+    }
 }
 
 impl Model {
@@ -62,49 +81,38 @@ impl Model {
     }
 
     pub(crate) fn mesh(&self, resolution: &Resolution, run: &Run) -> Result<Arc<Mesh>, Failure> {
-        let (domain, dimension) = (&self.domain, self.domain.dimension());
         let (mut grids, mut sites) = (Vec::new(), Vec::new());
-        for (axis, switches) in domain.axes.iter().enumerate() {
+        for (axis, switches) in self.domain.axes.iter().enumerate() {
             let named = switches.positions(run);
             sites.resize(named.len(), [0.0; 3]);
             sites.iter_mut().zip(&named).for_each(|(site, mark)| site[axis] = mark.at);
-            if domain.cells.is_some() {
-                continue;
+            if self.domain.cells.is_none() {
+                let marks = self.domain.marks(axis, &named, resolution, run)?;
+                grids.push(resolution.grid(axis, marks, self.is_radial && axis == 0));
             }
-            let slack = 1e-9 * (named[1].at - named[0].at);
-            let is_inside = |at: f64| at >= named[0].at - slack && at <= named[1].at + slack;
-            let mut positions = named.iter().map(|mark| mark.at).chain(run.probes.positions().map(|at| at[axis]));
-            if !(slack > 0.0 && slack.is_finite() && positions.all(is_inside)) {
-                return Err(Failure::Outside);
-            }
-            let marks =
-                resolution.fixed_marks(axis).filter(|_| !domain.moves()).map(<[Mark]>::to_vec).unwrap_or_else(|| {
-                    let marks = switches.marks(
-                        [named[0].clone(), named[1].clone()],
-                        if dimension == 1 { &named[2..] } else { &[] },
-                        run,
-                    );
-                    if dimension == 1 {
-                        marks
-                    } else {
-                        thinned(marks, if resolution.is_fixed() { 0 } else { MOST_SOFT_MARKS[dimension - 2] })
-                    }
-                });
-            grids.push(resolution.grid(axis, marks, self.is_radial && axis == 0));
         }
-        if dimension < 2 {
-            let (grid, damping) = grids.pop().map_or((None, Vec::new()), |(grid, followed)| {
-                (Some(grid), if followed { resolution.damping(self) } else { Vec::new() })
-            });
-            let (degree, sites) =
-                (if dimension == 0 { 1 } else { resolution.degree }, sites.iter().map(|site| site[0]));
-            return Ok(Mesh::Line(Line {
-                damping,
-                ..Line::new(grid, degree, self.fields(), &sites.collect::<Vec<_>>())
-            })
-            .into());
-        }
-        let grids: Vec<Grid> = grids.into_iter().map(|own| own.0).collect();
+        Ok(Arc::new(match self.dimension() {
+            0 | 1 => Mesh::Line(self.line(resolution, grids.pop(), &sites)),
+            _ => Mesh::Region(self.region(resolution, run, grids.into_iter().map(|own| own.0).collect(), &sites)?),
+        }))
+    }
+
+    /// `grid` comes with whether it is the one that the resolution holds, and so has flows for.
+    fn line(&self, resolution: &Resolution, grid: Option<(Grid, bool)>, sites: &[[f64; 3]]) -> Line {
+        let damping = if matches!(grid, Some((_, true))) { resolution.damping(self) } else { Vec::new() };
+        let degree = if grid.is_some() { resolution.degree } else { 1 };
+        let sites: Vec<f64> = sites.iter().map(|site| site[0]).collect();
+        Line { damping, ..Line::new(grid.map(|own| own.0), degree, self.fields(), &sites) }
+    }
+
+    fn region(
+        &self,
+        resolution: &Resolution,
+        run: &Run,
+        grids: Vec<Grid>,
+        sites: &[[f64; 3]],
+    ) -> Result<Region, Failure> {
+        let (domain, dimension) = (&self.domain, self.dimension());
         let counts = std::array::from_fn(|axis| {
             grids.get(axis).map_or(if grids.is_empty() { resolution.splits } else { 1 }, Grid::cells)
         });
@@ -125,7 +133,7 @@ impl Model {
                 .map_or(Cells::Box { counts, periodic: domain.periodic }, |mesh| Cells::Mesh(split(mesh)));
             Topology::new(cells, dimension, resolution.degree)
         });
-        Ok(Mesh::Region(Region::new(topology, grids, self.fields(), &sites).ok_or(Failure::Outside)?).into())
+        Region::new(topology, grids, self.fields(), sites).ok_or(Failure::Outside)
     }
 
     /// Refuses a run whose registers, factors and derivatives could not all be held.

@@ -292,11 +292,6 @@ impl Resolution {
         self.extents.iter().zip(&solved.extents).any(|(old, new)| old.size() > 10.0 * new.size() && new.size() > 0.0)
     }
 
-    /// The marks of an axis, if they cannot have moved since its grid was made.
-    pub(crate) fn fixed_marks(&self, axis: usize) -> Option<&[Mark]> {
-        self.space.get(axis).map(|grid| &grid.marks[..])
-    }
-
     /// The grid of an axis at the present marks, and whether it is the one that this resolution holds.
     pub(crate) fn grid(&self, axis: usize, marks: Vec<Mark>, is_radial: bool) -> (Grid, bool) {
         match self.space.get(axis) {

@@ -22,6 +22,8 @@ use rayon::prelude::*;
 
 /// The adjoints that go backward through time together hold at most this many numbers, 1 GB.
 const MOST_HELD: usize = 1 << 27;
+/// The Euler steps of a restart. A plan begins with them, so this is also the number of its first full step.
+const RESTART_MOVES: usize = 2;
 
 /// One step of the plan: of backward Euler, or of the ESDIRK.
 #[derive(Clone, Copy, Debug)]
@@ -58,8 +60,9 @@ fn moves(plan: &Grid) -> Vec<Move> {
     for step in plan.vertices.windows(2) {
         let stretch = plan.stretch_at(step[0]);
         let (from, to) = (&plan.marks[stretch], &plan.marks[stretch + 1]);
-        let (window, mut time) = ([from.at + from.margin(), to.at - to.margin()], step[0]);
-        for _ in 0..if time == from.at && (stretch == 0 || from.jump) { 2 } else { 0 } {
+        let (window, mut time) = (from.window(to), step[0]);
+        let restarts = time == from.at && (stretch == 0 || from.jump);
+        for _ in 0..if restarts { RESTART_MOVES } else { 0 } {
             let end = time + restart_length(step[0], step[1]);
             moves.push(Move { times: [time, end], window, is_euler: true });
             time = end;
@@ -133,7 +136,7 @@ impl Model {
                     kept.clear();
                 }
                 step.take(&mut stepper, &mut kept, |source| {
-                    if index == 2 {
+                    if index == RESTART_MOVES {
                         recorder.record_first_rates(source);
                     }
                     recorder.record(step.times[1], source);
@@ -269,8 +272,13 @@ impl Tape<'_> {
                     self.moves[..index].iter().rfind(|earlier| !earlier.is_euler).map_or(time, |own| own.times[1]);
                 for own in adjoints.iter_mut().filter(|_| !step.is_euler) {
                     let (probes, stages) = (self.run.probes, &mut own.by_unknown);
-                    own.is_under_way |=
-                        probes.spread_over_step(mesh, own.by_probe, (after, index == 2), step.times, stages);
+                    own.is_under_way |= probes.spread_over_step(
+                        mesh,
+                        own.by_probe,
+                        (after, index == RESTART_MOVES),
+                        step.times,
+                        stages,
+                    );
                 }
                 for ((stage, time, shift), record) in step.stages().rev().zip(&mut kept) {
                     if halt::requested() {

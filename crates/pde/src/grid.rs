@@ -26,6 +26,11 @@ impl Mark {
         16.0 * f64::EPSILON * self.at.abs()
     }
 
+    /// The positions, just inside the stretch from here to a later mark, within which formulas are read.
+    pub fn window(&self, to: &Mark) -> [f64; 2] {
+        [self.at + self.margin(), to.at - to.margin()]
+    }
+
     /// Adds to `marks` those of `more` that lie within their span. Marks that coincide become one.
     pub fn merge(marks: &mut Vec<Mark>, mut more: Vec<Mark>) {
         let ends = [marks[0].clone(), marks[marks.len() - 1].clone()];
@@ -71,6 +76,11 @@ impl Drift {
             at_origin,
             strain: (Lanes::of(&to.motion, group) - at_origin) * (1.0 / (to.at - from.at)),
         }
+    }
+
+    /// A stretch that moves as a whole.
+    pub fn rigid(origin: f64, at_origin: Lanes) -> Drift {
+        Drift { origin, at_origin, strain: Lanes::default() }
     }
 
     pub fn at(&self, position: f64) -> Lanes {

@@ -225,7 +225,7 @@ impl<'a> Reader<'a> {
         let length = marks[marks.len() - 1].at - marks[0].at;
         let mut roots = Vec::new();
         for pair in marks.windows(2) {
-            let (from, to) = (pair[0].at + pair[0].margin(), pair[1].at - pair[1].margin());
+            let [from, to] = pair[0].window(&pair[1]);
             let count = (SAMPLES * (to - from) / length).ceil().max(4.0);
             let mut last = (from, self.value(from));
             for sample in 1..=count as usize {

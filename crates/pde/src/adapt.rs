@@ -25,7 +25,8 @@ impl Model {
         let mut adapted = resolution.clone();
         adapted.time = None;
         adapted.anticipate();
-        let (mut retries, mut work) = (self.dimension().max(1) - 1, Work::default());
+        // Each further dimension makes a halving dearer, and uses up one of the retries.
+        let (mut retries, mut work) = (self.dimension().saturating_sub(1), Work::default());
         for pass in 1.. {
             let mut solved = match self.solve(&adapted, run) {
                 Err(Failure::Diverged | Failure::Stuck(_))

@@ -68,7 +68,7 @@ impl Line {
         (element * self.element.degree + node) * self.fields + field
     }
 
-    pub fn ends_of(&self, element: usize) -> [f64; 2] {
+    fn ends_of(&self, element: usize) -> [f64; 2] {
         self.grid.as_ref().map_or([0.0, 1.0], |grid| [grid.vertices[element], grid.vertices[element + 1]])
     }
 

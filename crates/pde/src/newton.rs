@@ -175,9 +175,8 @@ impl<'a> Newton<'a> {
         Err(self.failure(Failure::Diverged))
     }
 
-    /// Solves from a poor guess, to rounding or, with less patience, to a step's tolerance.
-    /// The damping is Deuflhard's test of natural
-    /// monotonicity, which no scaling of the equations can upset.
+    /// Solves from a poor guess, to rounding or, with less patience, to a step's tolerance. The damping is
+    /// Deuflhard's test of natural monotonicity, which no scaling of the equations can upset.
     pub fn settle(&mut self, point: &mut Point, sizes: &mut Sizes, tolerance: Option<f64>) -> Result<(), Failure> {
         let (mut direction, mut trial, mut first) = (Vec::new(), Vec::new(), Vec::new());
         let mut length: f64 = 1.0;

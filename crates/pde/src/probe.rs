@@ -71,7 +71,7 @@ impl Probes {
             self.by_time[..if is_first { first } else { 0 }].iter().filter(|&&index| self.probes[index].time_order > 0);
         let mut found = false;
         for &index in self.by_time[first..end].iter().chain(rates).filter(|&&index| weights[index] != T::default()) {
-            let reading = Reading::new(mesh, self.probes[index], (&[], [0.0; STAGES]));
+            let reading = Reading::new(mesh, self.probes[index]);
             for (vector, weight) in stages.iter_mut().zip(stage_weights(self.probes[index], times)) {
                 reading.spread(weights[index] * weight, vector);
             }
@@ -84,7 +84,7 @@ impl Probes {
     pub(crate) fn spread_over_instant<T: Linear>(&self, mesh: &Mesh, weights: &[T], until: f64, vector: &mut [T]) {
         for (probe, &weight) in self.probes.iter().zip(weights) {
             if probe.time <= until && probe.time_order == 0 && weight != T::default() {
-                Reading::new(mesh, *probe, (&[], [0.0; STAGES])).spread(weight, vector);
+                Reading::new(mesh, *probe).spread(weight, vector);
             }
         }
     }
@@ -102,9 +102,11 @@ pub enum Source<'a> {
     Step(&'a [Point; STAGES], [f64; 2], &'a [Drift]),
 }
 
+/// States, and the weight that a probe gives each.
+type Weighted<'a> = (&'a [Point], [f64; STAGES]);
+
 impl<'a> Source<'a> {
-    /// The states, and the weight that a probe gives each.
-    fn weighted(&self, probe: Probe) -> (&'a [Point], [f64; STAGES]) {
+    fn weighted(&self, probe: Probe) -> Weighted<'a> {
         match *self {
             Source::Instant(point) => (std::slice::from_ref(point), [1.0; STAGES]),
             Source::Step(stages, times, _) => (stages, stage_weights(probe, times)),
@@ -167,15 +169,15 @@ impl<'a> Recorder<'a> {
 
     fn read(&mut self, index: usize, source: &Source) {
         let probe = self.probes.probes[index];
-        let reading = Reading::new(self.mesh, probe, source.weighted(probe));
-        let value = reading.value();
+        let (reading, states) = (Reading::new(self.mesh, probe), source.weighted(probe));
+        let value = reading.value(&states);
         self.values[index] = value;
         if self.parameters == 0 {
             return;
         }
         // A probe stays put while the nodes and the steps move under it.
         let drifts = if let Source::Step(_, _, drifts) = source { *drifts } else { &[] };
-        let raised = |raised: Probe| Reading::new(self.mesh, raised, source.weighted(raised)).value();
+        let raised = |raised: Probe| Reading::new(self.mesh, raised).value(&source.weighted(raised));
         let rate = if drifts.is_empty() { 0.0 } else { raised(Probe { time_order: probe.time_order + 1, ..probe }) };
         let slope = |&axis: &usize| {
             let space_orders = std::array::from_fn(|own| probe.space_orders[own] + usize::from(own == axis));
@@ -184,7 +186,7 @@ impl<'a> Recorder<'a> {
         let slopes: Vec<(usize, f64)> = self.moving.iter().filter(|_| probe.state.is_field()).map(slope).collect();
         let gradient = &mut self.gradients[index * self.parameters..][..self.parameters];
         for (group, entries) in gradient.chunks_mut(WIDTH).enumerate() {
-            let mut change: Lanes = reading.combine(|point| &point.d_unknowns[group * point.unknowns.len()..]);
+            let mut change: Lanes = reading.combine(&states, |point| &point.d_unknowns[group * point.unknowns.len()..]);
             if let Some(drift) = drifts.get(group) {
                 change = change - drift.at(probe.time) * rate - drift.strain * (probe.time_order as f64 * value);
             }
@@ -198,22 +200,20 @@ impl<'a> Recorder<'a> {
     }
 }
 
-/// A probe as weights on the stages and on the nodes of one element.
+/// A probe as weights on the unknowns of one state.
 struct Reading<'a> {
     mesh: &'a Mesh,
     /// The field with its nodes' weights, or else the entry of a lumped state.
     read: (usize, Option<Stencil>),
-    points: &'a [Point],
-    by_stage: [f64; STAGES],
 }
 
 impl<'a> Reading<'a> {
-    fn new(mesh: &'a Mesh, probe: Probe, (points, by_stage): (&'a [Point], [f64; STAGES])) -> Self {
+    fn new(mesh: &'a Mesh, probe: Probe) -> Self {
         let read = match probe.state {
             State::Field(field) => (field, Some(mesh.stencil(probe.position, probe.space_orders))),
             State::Lumped(lumped) => (mesh.nodal() + lumped, None),
         };
-        Reading { mesh, read, points, by_stage }
+        Reading { mesh, read }
     }
 
     fn spread<T: Linear>(&self, weight: T, vector: &mut [T]) {
@@ -223,12 +223,12 @@ impl<'a> Reading<'a> {
         }
     }
 
-    fn value(&self) -> f64 {
-        self.combine(|point| &point.unknowns)
+    fn value(&self, states: &Weighted) -> f64 {
+        self.combine(states, |point| &point.unknowns)
     }
 
-    fn combine<T: Linear>(&self, vector: impl Fn(&'a Point) -> &'a [T]) -> T {
-        let weighted = self.points.iter().zip(self.by_stage).filter(|pair| pair.1 != 0.0);
+    fn combine<T: Linear>(&self, &(points, by_stage): &Weighted, vector: impl Fn(&Point) -> &[T]) -> T {
+        let weighted = points.iter().zip(by_stage).filter(|pair| pair.1 != 0.0);
         weighted.fold(T::default(), |sum, (point, weight)| {
             let value = match &self.read {
                 (field, Some(stencil)) => self.mesh.read(stencil, *field, vector(point)),

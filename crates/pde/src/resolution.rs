@@ -26,7 +26,7 @@ const MOST_ENRICHED_NODES: [f64; 2] = [1.5e6, 4e5];
 /// A mesh and steps, with what earlier runs have learned.
 #[derive(Clone, Debug)]
 pub struct Resolution {
-    pub(crate) tolerance: f64,
+    tolerance: f64,
     pub(crate) degree: usize,
     /// Equal elements that the user asked for, which are never adapted.
     cells: Option<usize>,
@@ -46,6 +46,7 @@ pub struct Resolution {
     /// The latest steady or initial state, from which Newton's method starts.
     pub(crate) start: Option<(Arc<Mesh>, Vec<f64>)>,
     fixed_degree: bool,
+    /// See [`Resolution::down_to`].
     depth: f64,
     /// That of the latest run, with the degree that it had.
     pub(crate) roughness: (Vec<Vec<f64>>, usize),
@@ -226,12 +227,9 @@ impl Resolution {
     /// Whether a run shows this mesh to be far too coarse for the parameters that it had.
     pub fn is_outgrown(&self, solved: &Solved) -> bool {
         let is_outgrown = |(axis, roughness): (usize, &Vec<f64>)| {
+            let grid = solved.mesh.grids().get(axis);
             roughness.iter().any(|&rough| rough > 5.0 * self.allowed_roughness())
-                && solved
-                    .mesh
-                    .grids()
-                    .get(axis)
-                    .map_or_else(|| !self.is_saturated(), |grid| self.can_refine(grid, grid.cells()))
+                && grid.map_or_else(|| !self.is_saturated(), |grid| self.can_refine(grid, grid.cells()))
         };
         solved.roughness.iter().enumerate().any(is_outgrown) || self.has_shrunk(solved)
     }
@@ -249,16 +247,16 @@ impl Resolution {
 
     pub(crate) fn allowed_roughness(&self) -> f64 {
         // The one mode of a linear element is its slope, and the error goes with the square of that.
-        if self.degree == 1 {
-            0.1 * self.tolerance.sqrt()
-        } else {
-            (ROUGHNESS_ALLOWANCE * self.tolerance).min(ROUGHEST)
-        }
+        if self.degree == 1 { 0.1 * self.tolerance.sqrt() } else { self.allowed_above_linear() }
+    }
+
+    fn allowed_above_linear(&self) -> f64 {
+        (ROUGHNESS_ALLOWANCE * self.tolerance).min(ROUGHEST)
     }
 
     /// The most nodes along one axis in two or three dimensions, where the work grows with their third or sixth power.
     fn most_nodes(&self) -> f64 {
-        let allowed = (ROUGHNESS_ALLOWANCE * self.tolerance).min(ROUGHEST);
+        let allowed = self.allowed_above_linear();
         let most = if self.dimension == 2 {
             (25.0 * allowed.powf(-0.3)).min(400.0)
         } else {

@@ -8,7 +8,7 @@ const OFFSET_SHARE: f64 = 1e-2;
 pub struct Extent([f64; 2]);
 
 impl Extent {
-    pub const EMPTY: Extent = Extent([f64::INFINITY, f64::NEG_INFINITY]);
+    const EMPTY: Extent = Extent([f64::INFINITY, f64::NEG_INFINITY]);
 
     #[inline(always)]
     fn with(self, value: f64) -> Extent {

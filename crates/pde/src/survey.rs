@@ -79,14 +79,13 @@ impl Survey {
 
     fn measure_line(&mut self, mesh: &Line, interior: &Part, unknowns: &[f64], length: f64) {
         for (cell, sum) in self.accumulated.iter_mut().enumerate() {
+            let (element, field) = (cell / mesh.fields, cell % mesh.fields);
             let modes = mesh.element.modes.iter().take(mesh.element.degree);
-            *sum += length
-                * modes
-                    .map(|mode| mesh.combine(mode, cell / mesh.fields, cell % mesh.fields, unknowns).abs())
-                    .sum::<f64>();
+            *sum += length * modes.map(|mode| mesh.combine(mode, element, field, unknowns).abs()).sum::<f64>();
         }
         let count = mesh.element.degree + 1;
         let share = length / self.elapsed;
+        let average = |kept: &mut f64, now: f64| *kept += if now.is_finite() { share * (now - *kept) } else { 0.0 };
         for transport in &interior.block.transport {
             let [speed, diffusion, capacity] = transport.coefficients.map(|slot| interior.registers.get(slot));
             for element in 0..mesh.elements {
@@ -94,18 +93,10 @@ impl Survey {
                 let magnitude =
                     speed[element * count..][..count].iter().map(|speed| speed.abs()).sum::<f64>() / count as f64;
                 let flow = &mut self.flows[element * mesh.fields + transport.field];
-                let now = [
-                    magnitude,
-                    mean(diffusion).abs(),
-                    mean(speed),
-                    if mean(capacity) != 0.0 { mean(capacity) } else { mean(diffusion) },
-                ];
-                for (kept, now) in [&mut flow.speed, &mut flow.diffusion, &mut flow.velocity, &mut flow.orientation]
-                    .into_iter()
-                    .zip(now)
-                {
-                    *kept += if now.is_finite() { share * (now - *kept) } else { 0.0 };
-                }
+                average(&mut flow.speed, magnitude);
+                average(&mut flow.diffusion, mean(diffusion).abs());
+                average(&mut flow.velocity, mean(speed));
+                average(&mut flow.orientation, if mean(capacity) != 0.0 { mean(capacity) } else { mean(diffusion) });
             }
         }
     }

@@ -4,6 +4,7 @@ use crate::cache::Cache;
 use crate::equations::{Equations, Failure};
 use crate::grid::{Grid, Mark};
 use crate::line::Line;
+use crate::memory::memory;
 use crate::mesh::Mesh;
 use crate::model::Model;
 use crate::reduce::coordinate;
@@ -149,13 +150,6 @@ impl Model {
         let bytes = 8.0 * numbers;
         if bytes > SURE_BYTES && bytes > memory() { Err(Failure::TooLarge(bytes)) } else { Ok(()) }
     }
-}
-
-/// The bytes of memory that this process may use.
-pub fn memory() -> f64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) as f64
 }
 
 /// The marks at the ends and at jumps, with at most so many of the others.

@@ -20,6 +20,7 @@ mod jumps;
 mod line;
 mod march;
 mod matching;
+mod memory;
 mod mesh;
 mod model;
 mod newton;
@@ -46,9 +47,9 @@ mod weak;
 use band::lanes;
 
 pub use adjoint::Tape;
-pub use domain::memory;
 pub use equations::{Condition, Equation, Equations, Failure, Fault, Jump, Place, Space, State, Trigger};
 pub use lanes::{Linear, Wide, has_any};
+pub use memory::memory;
 pub use model::Model;
 pub use probe::{Probe, Probes};
 pub use reduce::site;

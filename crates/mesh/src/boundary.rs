@@ -1,4 +1,5 @@
-//! The outer boundary: finding it, checking that cells meet properly, and classing it.
+//! The sides of cells: finding the outer boundary and the interfaces, checking that cells meet properly, and classing
+//! the boundary.
 
 use crate::build::classes;
 use crate::vector::{along, difference, dot, length, rounding};
@@ -69,30 +70,34 @@ impl Mesh {
             bucket.extend(sides.map(|(cell, side)| (key(self.side_vertices(cell, side)), cell, side)));
             bucket.sort_unstable();
             for sharing in bucket.chunk_by(|a, b| a.0 == b.0) {
-                let faces = |a: Point, b: Point| dot(a, b) < 0.0;
-                match *sharing {
-                    [(_, cell, side)] => facets.push(Facet { cell: cell as u32, side: side as u8, boundary: 0 }),
-                    [(_, a, own), (_, b, other)] if faces(self.side_centre(a, own).1, self.side_centre(b, other).1) => {
-                    }
-                    _ => {
-                        let [a, b] = [0, 1].map(|k| self.mention(sharing[k].1, origins));
-                        return Err(match sharing.len() {
-                            2 => MeshError::new(
-                                format!("the mesh is inverted: {a} folds over {b}"),
-                                "mesh the part again; if its nodes were moved, move them less",
-                            ),
-                            count => MeshError::new(
-                                format!("{count} elements share one side, among them {a} and {b}"),
-                                "remove surfaces or volumes that lie on top of others, and mesh again",
-                            ),
-                        });
-                    }
+                let normal = |&(_, cell, side): &(_, usize, usize)| self.side_centre(cell, side).1;
+                match sharing {
+                    &[(_, cell, side)] => facets.push(Facet { cell: cell as u32, side: side as u8, boundary: 0 }),
+                    [a, b] if dot(normal(a), normal(b)) < 0.0 => {}
+                    _ => return Err(badly_shared(sharing.len(), [0, 1].map(|k| self.mention(sharing[k].1, origins)))),
                 }
             }
         }
         facets.sort_unstable();
         self.facets = facets;
         Ok(())
+    }
+
+    /// The sides between cells whose classes differ: the cell of the lower class, its side, and the other cell.
+    pub fn interfaces(&self, class: impl Fn(usize) -> usize) -> Vec<(usize, usize, usize)> {
+        let (mut open, mut found) = (FxHashMap::default(), Vec::new());
+        for cell in 0..self.cells() {
+            for side in 0..self.shape(cell).sides() {
+                let key = key(self.side_vertices(cell, side));
+                match open.remove(&key) {
+                    None => drop(open.insert(key, (cell, side))),
+                    Some((other, own)) if class(other) < class(cell) => found.push((other, own, cell)),
+                    Some((other, _)) if class(other) > class(cell) => found.push((cell, side, other)),
+                    Some(_) => {}
+                }
+            }
+        }
+        found
     }
 
     /// Just beyond a facet there must be no cell. One that is there would be solved as if a wall stood between.
@@ -148,5 +153,19 @@ impl Mesh {
         nodes
             .all(|&node| (self.map(cell, shape.mean(node)).0[axis] - centre[axis]).abs() <= slack)
             .then_some((2 * axis + end, (centre[axis] - [low, high][end]).abs() <= slack + 1e-9 * (high - low)))
+    }
+}
+
+/// The error for a side that so many cells share, other than two that face each other.
+fn badly_shared(count: usize, [a, b]: [String; 2]) -> MeshError {
+    match count {
+        2 => MeshError::new(
+            format!("the mesh is inverted: {a} folds over {b}"),
+            "mesh the part again; if its nodes were moved, move them less",
+        ),
+        _ => MeshError::new(
+            format!("{count} elements share one side, among them {a} and {b}"),
+            "remove surfaces or volumes that lie on top of others, and mesh again",
+        ),
     }
 }

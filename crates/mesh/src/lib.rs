@@ -8,6 +8,7 @@ mod build;
 mod error;
 mod gmsh;
 mod locate;
+mod orient;
 mod refine;
 mod regular;
 mod scatter;

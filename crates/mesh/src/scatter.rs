@@ -1,9 +1,7 @@
 //! Points spread over cells or over sides of cells, for methods that have no elements.
 
-use crate::boundary::key;
 use crate::tree::Tree;
 use crate::{Mesh, Point, determinant};
-use rustc_hash::FxHashMap;
 
 /// A map from the unit cube onto part of a mesh. Evenly spread points stay so, though denser where cells are small.
 #[derive(Clone, Debug)]
@@ -58,24 +56,5 @@ impl Scatter {
         let Some(side) = side else { return (mesh.map(cell, shares).0, [0.0; 3]) };
         let (position, normal, _) = mesh.map_side(cell, side, shape.on_side(side, [shares[0], shares[1]]));
         (position, normal)
-    }
-}
-
-impl Mesh {
-    /// The sides between cells whose classes differ: the cell of the lower class, its side, and the other cell.
-    pub fn interfaces(&self, class: impl Fn(usize) -> usize) -> Vec<(usize, usize, usize)> {
-        let (mut open, mut found) = (FxHashMap::default(), Vec::new());
-        for cell in 0..self.cells() {
-            for side in 0..self.shape(cell).sides() {
-                let key = key(self.side_vertices(cell, side));
-                match open.remove(&key) {
-                    None => drop(open.insert(key, (cell, side))),
-                    Some((other, own)) if class(other) < class(cell) => found.push((other, own, cell)),
-                    Some((other, _)) if class(other) > class(cell) => found.push((cell, side, other)),
-                    Some(_) => {}
-                }
-            }
-        }
-        found
     }
 }

@@ -58,7 +58,7 @@ impl Shape {
     }
 
     /// The corners of a side, in rising order, which is the reference order of the side's own shape.
-    pub fn side(self, side: usize) -> &'static [usize] {
+    pub(crate) fn side(self, side: usize) -> &'static [usize] {
         const SIDES: [&[&[usize]]; 4] = [
             &[&[1, 2], &[0, 2], &[0, 1]],
             &[&[0, 2], &[1, 3], &[0, 1], &[2, 3]],
@@ -82,7 +82,7 @@ impl Shape {
     }
 
     /// The centre of a side of the reference cell.
-    pub fn side_centre(self, side: usize) -> Point {
+    pub(crate) fn side_centre(self, side: usize) -> Point {
         self.on_side(side, [if self == Shape::Tetrahedron { 1.0 / 3.0 } else { 0.5 }; 2])
     }
 
@@ -107,7 +107,7 @@ impl Shape {
     }
 
     /// The reference coordinates of the mean of the corners whose bits are set.
-    pub fn mean(self, corners: u8) -> Point {
+    pub(crate) fn mean(self, corners: u8) -> Point {
         let share = 1.0 / f64::from(corners.count_ones());
         bits(corners).fold([0.0; 3], |sum, corner| along(sum, share, self.corner(corner)))
     }

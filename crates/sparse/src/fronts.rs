@@ -49,6 +49,12 @@ impl Front {
     pub fn update_quads(&self) -> usize {
         4 * self.shape().1.pow(2)
     }
+
+    /// The quads of its two stacks that a child keeps from its later siblings.
+    #[inline]
+    pub fn held_by(&self, child: &Front) -> [usize; 2] {
+        if self.parallel { child.stacks } else { [child.update_quads(), 0] }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -84,7 +90,8 @@ impl Fronts {
             fronts.find_border(index, pattern, &places, &mut seen);
             fronts.map_rows(index, pattern, &places, &mut rows);
         }
-        fronts.lay_out();
+        fronts.lay_out_panels();
+        fronts.lay_out_stacks();
         fronts
     }
 
@@ -141,7 +148,8 @@ impl Fronts {
         self.list[index].entries = start..self.entries.len();
     }
 
-    fn lay_out(&mut self) {
+    /// Places the panels end to end, and counts the work.
+    fn lay_out_panels(&mut self) {
         let mut end = 0;
         for index in 0..self.list.len() {
             let (before, [front, ..]) = self.list.split_at_mut(index) else { unreachable!() };
@@ -153,6 +161,10 @@ impl Fronts {
             front.work = own + front.children.iter().map(|&child| before[child].work).sum::<f64>();
             self.tallest = self.tallest.max(k + u);
         }
+    }
+
+    /// Chooses the subtrees that threads share, and finds the room that their updates need.
+    fn lay_out_stacks(&mut self) {
         let least = (PARALLEL_SHARE * self.root().work).max(PARALLEL_WORK);
         for index in 0..self.list.len() {
             let (before, [front, ..]) = self.list.split_at_mut(index) else { unreachable!() };
@@ -165,13 +177,5 @@ impl Fronts {
             }
             front.stacks = needs;
         }
-    }
-}
-
-impl Front {
-    /// The quads of its two stacks that a child keeps from its later siblings.
-    #[inline]
-    pub fn held_by(&self, child: &Front) -> [usize; 2] {
-        if self.parallel { child.stacks } else { [child.update_quads(), 0] }
     }
 }

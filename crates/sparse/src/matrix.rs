@@ -72,6 +72,7 @@ impl Matrix {
     /// Prepares for solves, given each unknown's typical magnitude. False if the matrix is singular or not finite,
     /// or if it is too large to factor and no iteration converges, as under strong advection with no upwinding.
     pub fn factor(&mut self, sizes: &[f64]) -> bool {
+        // The old preconditioner is freed before a new one is built.
         self.method = Method::Failed;
         let found = self.find_method(sizes);
         if !found {

@@ -30,7 +30,7 @@ impl Model {
         for pass in 1.. {
             let mut solved = match self.solve(&adapted, run) {
                 Err(Failure::Diverged | Failure::Stuck(_))
-                    if retries < MOST_RETRIES && !adapted.is_fixed() && self.fields() > 0 =>
+                    if retries < MOST_RETRIES && !adapted.is_fixed() && self.fields() > 0 && !halt::requested() =>
                 {
                     retries += 1;
                     adapted.space = self.mesh(&adapted, run)?.grids().iter().map(Grid::halved).collect();

@@ -182,7 +182,7 @@ impl<'a> Newton<'a> {
         let mut length: f64 = 1.0;
         let (settled, iterations, shortest) =
             tolerance.map_or((SETTLED, MOST_DAMPED_ITERATIONS, 1e-12), |tolerance| (0.1 * tolerance, 25, 1e-3));
-        for _ in 0..iterations {
+        for _ in (0..iterations).take_while(|_| !halt::requested()) {
             sizes.weigh(&point.unknowns);
             let is_current = self.operator.system.variation == Variation::Shift && self.is_factored(1e-11);
             self.find_update(&point.unknowns, !is_current, sizes)?;

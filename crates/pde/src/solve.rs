@@ -155,3 +155,26 @@ impl Model {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Derivatives, Equation, Equations, Probes, State};
+    use formula::{Graph, Id};
+
+    #[test]
+    fn a_steady_solve_ends_when_its_run_is_stopped() {
+        let mut graph = Graph::default();
+        let state = State::Lumped(0).id(&mut graph);
+        let lumped = vec![Equation { residual: graph.subtract(state, Id::ONE), line: 0 }];
+        let model = Model::new(&mut graph, Equations { lumped, ..Equations::default() }, &mut []).unwrap();
+        let solves = move |stopped: bool| {
+            halt::obey(Arc::new(stopped.into()));
+            let run = Run { parameters: &[], inputs: &[], probes: &Probes::default(), derivatives: Derivatives::None };
+            model.solve(&Resolution::new(&model, 1e-6, None, None), &run).is_ok()
+        };
+        // A thread obeys one flag for life.
+        let on_a_thread = |stopped: bool| std::thread::scope(|scope| scope.spawn(|| solves(stopped)).join().unwrap());
+        assert_eq!([false, true].map(on_a_thread), [true, false]);
+    }
+}

@@ -6,10 +6,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::Pairs;
-use crate::vector::{exp, load, splat, store};
-
-/// So many pairs stay in the cache while a kernel passes over them.
-const CACHED_PAIRS: usize = 2048;
+use crate::vector::{Vector, each_vector, exp, load, splat, store};
 
 /// How correlation falls with distance, smoothest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,33 +80,15 @@ impl Kernel {
         self.0.iter().scan(0, |next, term| Some((std::mem::replace(next, *next + 1 + term.radial.len()), term)))
     }
 
-    /// The covariance of each of the `pairs` of the points `a` and `b`, as a flat array, in little more memory.
-    pub fn values(&self, parameters: &[f64], pairs: Pairs, a: &[Vec<f64>], b: &[Vec<f64>]) -> Vec<f64> {
-        let (rows, columns, run) = match pairs {
-            Pairs::Within(n) if pairs.length() > CACHED_PAIRS => (n, n, 1),
-            Pairs::Across(rows, columns) if rows > 0 => (rows, columns, CACHED_PAIRS.div_ceil(rows)),
-            _ => return self.on(pairs, a, b).values(parameters),
-        };
-        let mut flat = Vec::with_capacity(pairs.length());
-        for first in (0..columns).step_by(run) {
-            let (top, count) = (if pairs == Pairs::Within(rows) { first } else { 0 }, run.min(columns - first));
-            let a: Vec<&[f64]> = a.iter().map(|column| &column[top..]).collect();
-            let b: Vec<&[f64]> = b.iter().map(|column| &column[first..first + count]).collect();
-            flat.extend(&self.on(Pairs::Across(rows - top, count), &a, &b).values(parameters)[..(rows - top) * count]);
-        }
-        flat.resize(pairs.length(), 0.0);
-        flat
-    }
-
     /// Prepares the `pairs` of the points `a` and `b`.
-    pub fn on(&self, pairs: Pairs, a: &[impl AsRef<[f64]>], b: &[impl AsRef<[f64]>]) -> Evaluation<'_> {
+    pub fn on(&self, pairs: Pairs, a: &[Vec<f64>], b: &[Vec<f64>]) -> Evaluation<'_> {
         let gap = |k: usize| {
             let used = self.0.iter().any(|term| term.radial.contains(&k));
-            if used { pairs.tabulate(a[k].as_ref(), b[k].as_ref(), |a, b| a - b) } else { Vec::new() }
+            if used { pairs.tabulate(&a[k], &b[k], |a, b| a - b) } else { Vec::new() }
         };
         let arrays = |term: &Term| {
             let mut product = vec![if term.polynomial.is_empty() { 1.0 } else { 0.0 }; pairs.length()];
-            let of = |k: usize| pairs.tabulate(a[k].as_ref(), b[k].as_ref(), |a, b| a * b);
+            let of = |k: usize| pairs.tabulate(&a[k], &b[k], |a, b| a * b);
             for &k in &term.polynomial {
                 product.iter_mut().zip(of(k)).for_each(|(sum, v)| *sum += v);
             }
@@ -220,17 +199,20 @@ fn add_term<S: Simd>(
             *square += scale * gap * gap;
         }
     }
-    for at in (0..sum.len()).step_by(S::f64s::LEN) {
+    type T = f64;
+    let size = sum.len();
+    let (product, radial, slope) = (&product[..size], &mut radial[..size], &mut slope[..size]);
+    each_vector!(at < size, {
         let [value, derivative] = shape(simd, term.shape, load(simd, radial, at));
         store::<f64, S>(value * variance, radial, at);
         store::<f64, S>(derivative * variance, slope, at);
         store::<f64, S>((value * variance).mul_add(load(simd, product, at), load(simd, sum, at)), sum, at);
-    }
+    });
 }
 
 /// The shape and its derivative, as functions of r².
 #[inline(always)]
-fn shape<S: Simd>(simd: S, shape: Shape, square: S::f64s) -> [S::f64s; 2] {
+pub(super) fn shape<S: Simd>(simd: S, shape: Shape, square: S::f64s) -> [S::f64s; 2] {
     match shape {
         Shape::Gaussian => {
             let value = exp::<f64, S>(simd, square * -0.5);

@@ -1,5 +1,6 @@
 //! Gaussian processes: covariance functions with their derivatives, and the Gaussian algebra on top of them.
 
+mod columns;
 mod gaussian;
 mod kernel;
 mod pairs;

@@ -2,9 +2,6 @@
 
 use crate::dense::{Mat, MatMut, add_product, dot};
 
-/// Flat arrays are padded to a whole number of the widest vectors.
-const PADDING: usize = 8;
-
 /// Which points of two sets are paired, and in what order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pairs {
@@ -17,6 +14,9 @@ pub enum Pairs {
 }
 
 impl Pairs {
+    /// Flat arrays are padded to a whole number of the widest vectors.
+    pub(super) const PADDING: usize = 8;
+
     /// The length of a flat array, padding included.
     pub fn length(self) -> usize {
         match self {
@@ -24,7 +24,7 @@ impl Pairs {
             Self::Across(rows, columns) => rows * columns,
             Self::Same(n) => n,
         }
-        .next_multiple_of(PADDING)
+        .next_multiple_of(Self::PADDING)
     }
 
     /// `combine(a[i], b[j])` for each pair (i, j).

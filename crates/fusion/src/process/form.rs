@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use approx::dense::{Mat, apply};
 use approx::process::{Gaussian, Kernel, Pairs, Shape};
 use serde::{Deserialize, Serialize};
 
@@ -148,9 +147,7 @@ impl Form {
 
     /// The posterior mean of F at the features `at`, from the `weights` of the points with the features `known`.
     pub fn mean(&self, parameters: &[f64], known: &Points, weights: &[f64], at: &Points) -> Vec<f64> {
-        let pairs = Pairs::Across(weights.len(), at[0].len());
-        let cross: Mat<f64> = pairs.matrix(&self.kernel.values(parameters, pairs, known, at));
-        let mut mean = apply(cross.transpose(), weights);
+        let mut mean = self.kernel.weighted_sums(parameters, known, weights, at);
         self.add_prior_mean(at, &mut mean);
         mean
     }

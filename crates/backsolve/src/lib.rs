@@ -37,7 +37,9 @@ mod problem;
 mod random;
 pub mod scheme;
 mod solution;
+mod solve;
 pub mod suggest;
+mod text;
 #[cfg(test)]
 mod verification;
 mod workers;

@@ -13,7 +13,7 @@ mod posterior;
 pub(crate) mod readings;
 mod refine;
 mod residuals;
-mod robust;
+
 mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
@@ -42,74 +42,32 @@ const MOST_RIVALS: usize = 4;
 const RIVAL_RISE: f64 = 6.63;
 
 impl Problem {
-    /// Finds the unknowns.
-    pub fn solve(&self) -> Result<Solution, Error> {
-        self.solve_with(&|_| {})
-    }
-
-    /// Finds the unknowns, and tells `progress` of each stage.
-    pub fn solve_with(&self, progress: Progress) -> Result<Solution, Error> {
-        let mut solution =
-            if self.spec.options.robust { self.solve_robustly(progress) } else { self.solve_plainly(progress) }?;
-        solution.summary.notes.extend(self.note_on_start());
-        if let Some(engine) = &solution.problem.engine {
-            solution.summary.method = engine.method().into();
-            solution.summary.notes.extend(engine.notes());
-        }
+    /// Fits unknown numbers, fields or functions, whichever the problem has.
+    pub(crate) fn solve_by_solver(
+        &self,
+        readings: &Readings,
+        forward: &Forward,
+        progress: Progress,
+    ) -> Result<Solution, Error> {
+        let mut solution = if self.scope.sought.is_empty() {
+            self.solve_for_numbers(readings, forward, progress)
+        } else if self.wants_lattices() {
+            self.solve_for_fields(progress)
+        } else {
+            self.solve_for_functions(progress)
+        }?;
+        solution.summary.notes.extend(contribution::of_unrelated(self));
         Ok(solution)
     }
 
-    fn solve_plainly(&self, progress: Progress) -> Result<Solution, Error> {
-        if self.has_random_unknowns() {
-            return self.solve_for_distributions(progress);
-        }
-        if self.spec.options.distance.is_some() {
-            return Err(Error::input("options.distance needs a random unknown", "add random = true, or remove it"));
-        }
-        if self.spec.options.uncertainty == Uncertainty::Mcmc && !self.has_only_numbers_for_solver() {
-            let message = "uncertainty = \"mcmc\" takes unknown numbers only, and not the pinn route";
-            return Err(Error::input(message, "remove it to get error bars from the Gaussian approximation"));
-        }
-        if let Some(large) = self.scope.sought.iter().find(|own| own.declared.is_large())
-            && (self.asks_for_network() || self.reason_for_network().is_some() || !self.wants_lattices())
-        {
-            let message =
-                "so many coefficients need the solver, and splines or nodal values for every unknown function";
-            return Err(large.declared.name.origin.error(
-                &self.source,
-                message,
-                "give it at most 900, or leave `size` out",
-            ));
-        }
-        if self.asks_for_network() {
-            return self.solve_by_network(None, progress);
-        }
-        let started = std::time::Instant::now();
-        let readings = Readings::new(self);
-        let forward = match self.fitted_forward(&readings) {
-            Err(_) if let Some(reason) = self.reason_for_network() => {
-                return self.solve_by_network(Some(reason), progress);
-            }
-            outcome => outcome?,
-        };
+    /// Fits on elements of high degree, and on linear ones if those fail.
+    fn solve_for_numbers(&self, readings: &Readings, forward: &Forward, progress: Progress) -> Result<Solution, Error> {
         let linear = forward.with_linear_elements();
         let on_linear = |error: Error| {
-            linear.as_ref().and_then(|linear| self.calibrate(&readings, linear, false, progress).ok()).ok_or(error)
+            linear.as_ref().and_then(|linear| self.calibrate(readings, linear, false, progress).ok()).ok_or(error)
         };
-        let mut solution = match self.scope.sought.is_empty() {
-            true => self
-                .calibrate(&readings, &forward, linear.is_some() && self.equations.start.is_some(), progress)
-                .or_else(on_linear)?,
-            false if self.wants_lattices() => self.solve_for_fields(progress)?,
-            false => self.solve_for_functions(progress)?,
-        };
-        solution.summary.notes.extend(contribution::of_unrelated(self));
-        solution.summary.seconds = started.elapsed().as_secs_f64();
-        Ok(solution)
-    }
-
-    pub(crate) fn has_only_numbers_for_solver(&self) -> bool {
-        self.scope.sought.is_empty() && !self.asks_for_network() && self.reason_for_network().is_none()
+        self.calibrate(readings, forward, linear.is_some() && self.equations.start.is_some(), progress)
+            .or_else(on_linear)
     }
 
     /// One fit on one kind of element. With a `fallback` to go to, a failure at the guess ends it.
@@ -187,7 +145,7 @@ impl Problem {
     }
 
     /// The forward map to the fitted readings, once it is clear that there is something to fit.
-    fn fitted_forward(&self, readings: &Readings) -> Result<Forward, Error> {
+    pub(crate) fn fitted_forward(&self, readings: &Readings) -> Result<Forward, Error> {
         let mut errors = Errors::default();
         self.check_fittable(readings, &mut errors);
         let queries: Vec<Query> = readings

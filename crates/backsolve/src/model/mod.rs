@@ -13,7 +13,7 @@ pub use black_box::{Request, RunFailure};
 use crate::error::{Error, listed};
 use crate::problem::{Model, Points, Problem, Source};
 use black_box::BlackBox;
-use formula::{Function, Graph, Id, Node};
+use formula::{Graph, Id, Node};
 use pde::{Failure, Visited};
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -59,20 +59,6 @@ pub(crate) trait Prepared: Send + Sync {
     /// The noise in its values as a share of their size, if its derivatives are differences.
     fn noise(&self) -> Option<f64> {
         None
-    }
-}
-
-/// Stands for an output in formulas. It depends on the unknowns, and only an engine knows its value.
-#[derive(Debug)]
-pub(crate) struct Output;
-
-impl Function for Output {
-    fn evaluate(&self, _: &[u8], _: &[&[f64]], _: &[f64], values: &mut [f64]) {
-        values.fill(f64::NAN);
-    }
-
-    fn parameters(&self) -> std::ops::Range<usize> {
-        0..1
     }
 }
 

@@ -110,13 +110,8 @@ pub struct Sheet {
 impl Sheet {
     /// Every name of a problem.
     pub fn names(spec: &Spec) -> Vec<String> {
-        let names = (spec.domain.iter().map(|coordinate| &coordinate.name))
-            .chain(&spec.inputs)
-            .chain(spec.states.iter().map(|state| &state.0))
-            .chain(spec.outputs())
-            .chain(spec.definitions.iter().map(|definition| &definition.0))
-            .chain(spec.unknowns.iter().map(|unknown| &unknown.name));
-        names.map(|name| name.name.clone()).collect()
+        let settings = spec.domain.iter().map(|coordinate| &coordinate.name).chain(&spec.inputs);
+        settings.chain(spec.quantity_names()).map(|name| name.name.clone()).collect()
     }
 
     /// A table of points to predict at. It may head a coordinate or an input as the data do.

@@ -1,66 +1,14 @@
-//! Reads the tables under [[data]] into series: the readings of one quantity in one table.
+//! Reads the tables under [[data]] into series.
 
 use super::columns::{Sheet, constant};
-use super::entry::{Formula, Origin};
-use super::lower::Lowering;
 use super::points::Points;
 use super::scope::Parameter;
-use super::spec::{Data, Definition, Name};
+use super::series::{Role, Series, Sigma};
+use super::spec::{Data, Name};
 use super::{Problem, Quantity};
 use crate::error::{Error, listed, suggestion};
-use formula::{Id, Symbol, Uses};
+use formula::Uses;
 use table::Reading;
-
-/// What the user said of a series' errors.
-#[derive(Clone, Debug)]
-pub enum Sigma {
-    Unstated,
-    /// One for each reading.
-    Stated(Vec<f64>),
-    /// A formula in the model's own value, which `value` stands for, and in these columns.
-    Formula {
-        formula: Id,
-        value: Id,
-        columns: Vec<(Id, Vec<f64>)>,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-/// What a series is used for.
-pub enum Role {
-    /// The unknowns are fitted to it.
-    Fit,
-    /// It is only compared with the fit.
-    Validate,
-    /// It has a lower fidelity and no stated relation to the truth, so it may not pull on the answer.
-    LowFidelity,
-    /// A robust fit found it wild, and set it aside.
-    Outlying,
-}
-
-#[derive(Clone, Debug)]
-pub struct Series {
-    pub file: String,
-    pub origin: Origin,
-    pub quantity: String,
-    pub formula: Id,
-    pub points: Points,
-    /// The readings; for a censored one, its limit.
-    pub values: Vec<f64>,
-    /// 1 where the truth lies below the value, −1 where above, and 0 for a plain reading.
-    pub censoring: Vec<i8>,
-    pub lines: Vec<usize>,
-    /// With random unknowns, a name for the realisation that each reading belongs to.
-    pub realisations: Vec<String>,
-    pub sigma: Sigma,
-    pub log: bool,
-    /// Whether large misses count by their logarithm, not their square.
-    pub tolerant: bool,
-    pub role: Role,
-    /// Higher is better.
-    pub fidelity: i64,
-}
 
 impl Problem {
     /// Reads one table, and adds its series and a note of the columns that it leaves unused.
@@ -137,12 +85,7 @@ impl Problem {
             .filter(|pair| !used.contains(&pair.0))
             .map(|pair| pair.1)
             .collect();
-        for heading in unused.iter().filter(|heading| {
-            self.spec
-                .definitions
-                .iter()
-                .any(|own| own.0.name == ***heading && matches!(own.1, Definition::Formula { .. }))
-        }) {
+        for heading in unused.iter().filter(|heading| self.spec.has_formula(heading)) {
             self.warnings.push(format!("{} has a column `{heading}`, but [define] gives that name its value. To use the column, list it under `inputs`.", data.file.file));
         }
         self.unused.push((data.file.file.clone(), unused.into_iter().cloned().collect()));
@@ -329,19 +272,6 @@ impl Problem {
         Ok((!rows.is_empty()).then_some(series))
     }
 
-    /// The stated error of each reading, when the quantity has these values.
-    pub(crate) fn sigmas(&self, sigma: &Sigma, values: &[f64]) -> Option<Vec<f64>> {
-        match sigma {
-            Sigma::Unstated => None,
-            Sigma::Stated(sigmas) => Some(sigmas.clone()),
-            Sigma::Formula { formula, value, columns } => {
-                let read = columns.iter().filter(|column| self.scope.graph.reads(*formula, column.0)).cloned();
-                let columns: Vec<_> = read.chain([(*value, values.to_vec())]).collect();
-                Some(super::points::evaluate(&self.scope.graph, *formula, &columns, values.len()))
-            }
-        }
-    }
-
     /// A sensor with a linear relation to the truth reads it through a gain and an offset of its own.
     fn with_role(&mut self, mut series: Series, data: &Data, best_fidelity: i64) -> Series {
         if data.validate {
@@ -364,110 +294,6 @@ impl Problem {
             series.role = Role::LowFidelity;
         }
         series
-    }
-
-    fn evaluate_on_rows(
-        &mut self,
-        formula: &Formula,
-        sheet: &Sheet,
-        given: &Points,
-        used: &mut Vec<usize>,
-    ) -> Result<Vec<f64>, Error> {
-        let (id, columns) = self.lower_on_rows(formula, sheet, given, &[], used)?;
-        Ok(super::points::evaluate(&self.scope.graph, id, &columns, given.rows))
-    }
-
-    /// A formula of a table's own columns, with the values of its leaves. A label may be named
-    /// as it is, as in `well == north`, or in quotes.
-    #[allow(clippy::type_complexity)]
-    fn lower_on_rows(
-        &mut self,
-        formula: &Formula,
-        sheet: &Sheet,
-        given: &Points,
-        bound: &[(&str, Id)],
-        used: &mut Vec<usize>,
-    ) -> Result<(Id, Vec<(Id, Vec<f64>)>), Error> {
-        let mut locals = bound.to_vec();
-        let mut columns: Vec<(Id, Vec<f64>)> =
-            given.columns.iter().map(|(symbol, values)| (self.scope.graph.symbol(*symbol), values.clone())).collect();
-        let names = formula.expr.names();
-        // Columns of text share one list of labels, so that any of them can be compared with any label.
-        let mut labels = indexmap::IndexSet::new();
-        for &name in names.iter().filter(|&&name| bound.iter().all(|local| local.0 != name)) {
-            let input = self.scope.settings().find(|own| own.name == name).map(|own| given.column(own.symbol));
-            let cells: Vec<String> = match (input, self.scope.labels.of(name), sheet.find(name)?) {
-                (Some(Some(codes)), Some(known), _) => {
-                    labels.extend(known.iter().cloned());
-                    codes.iter().map(|&code| self.scope.labels.label(name, code).unwrap_or_default().into()).collect()
-                }
-                (None, _, Some(column))
-                    if !sheet.table.is_mostly_numeric(column) && sheet.table.readings(column).is_err() =>
-                {
-                    used.push(column);
-                    (0..given.rows).map(|row| sheet.table.text(row, column).into()).collect()
-                }
-                _ => continue,
-            };
-            locals.push((name, self.scope.graph.fresh(Uses::NOTHING)));
-            columns.push((
-                locals[locals.len() - 1].1,
-                cells.into_iter().map(|cell| labels.insert_full(cell).0 as f64).collect(),
-            ));
-        }
-        for (name, label) in &formula.quoted {
-            if labels.is_empty() {
-                let message = format!("`{label}` is in quotes, but is compared with no column of text");
-                return Err(formula.error(&self.source, message, "write numbers without quotes"));
-            }
-            let (code, is_new) = labels.insert_full(label.clone());
-            self.warnings.extend(
-                is_new.then(|| format!("`where` names `{label}`, which no row of {} has.", sheet.table.name())),
-            );
-            locals.push((name, self.scope.graph.constant(code as f64)));
-        }
-        for &name in &names {
-            let is_number = self
-                .spec
-                .definitions
-                .iter()
-                .any(|(own, definition)| own.name == name && matches!(definition, Definition::Formula { .. }))
-                && sheet.find(name)?.is_none();
-            if is_number
-                || locals.iter().any(|local| local.0 == name)
-                || self.scope.settings().any(|variable| variable.name == name)
-            {
-                continue;
-            }
-            if let Some(code) = labels.get_index_of(name) {
-                locals.push((name, self.scope.graph.constant(code as f64)));
-            } else if let Some(column) = sheet.find(name)? {
-                let value = |reading| {
-                    if let Reading::Value(value) | Reading::Below(value) | Reading::Above(value) = reading {
-                        value
-                    } else {
-                        f64::NAN
-                    }
-                };
-                locals.push((name, self.scope.graph.fresh(Uses::NOTHING)));
-                columns
-                    .push((locals[locals.len() - 1].1, sheet.table.readings(column)?.into_iter().map(value).collect()));
-                used.push(column);
-            }
-        }
-        let id = Lowering::new(&mut self.scope, &self.source, &self.spec).formula(formula, &locals)?;
-        let graph = &self.scope.graph;
-        let is_given = |&(symbol, leaf): &(Symbol, Id)| {
-            matches!(symbol, Symbol::Fresh(..)) || columns.iter().any(|column| column.0 == leaf)
-        };
-        if graph.uses(id).any(Uses::STATE) || !graph.symbols(&[id]).iter().all(is_given) {
-            return Err(formula.error(
-                &self.source,
-                "this formula needs something that the table does not give",
-                "use the table's columns and known numbers",
-            ));
-        }
-        Ok((id, columns))
     }
 }
 

@@ -235,4 +235,15 @@ impl Problem {
             Axis::Time => None,
         }
     }
+
+    /// Whether the user fixes a mesh that is far finer than a fit starts with.
+    pub(crate) fn has_fine_mesh(&self) -> bool {
+        self.fixed_nodes().is_some_and(|nodes| nodes > [2000, 2000, 100, 24][self.scope.spaces().len()])
+    }
+
+    /// The nodes along an axis of the mesh that the user fixes.
+    pub(crate) fn fixed_nodes(&self) -> Option<usize> {
+        let options = &self.spec.options;
+        options.cells.filter(|_| self.equations.mesh.is_none()).map(|cells| cells * options.order.unwrap_or(4))
+    }
 }

@@ -71,10 +71,10 @@ impl Problem {
     /// The equations that are conservation laws.
     pub(crate) fn laws(&self, graph: &mut Graph) -> Vec<Law> {
         let ([coordinate], Some(_)) = (&self.scope.spaces()[..], self.equations.line()) else { return Vec::new() };
-        let symmetry = self.spec.domain.iter().map(|own| own.symmetry).max().unwrap_or(0);
+        let symmetry = self.spec.symmetry();
         let power = graph.constant(symmetry.into());
         let radial = graph.power(coordinate.id, power);
-        let area = graph.scale(super::lower::SOLID_ANGLES[symmetry as usize], radial);
+        let area = graph.scale(super::operators::SOLID_ANGLES[symmetry as usize], radial);
         let law = |variable: &super::scope::Variable| {
             let Symbol::Field(field) = variable.symbol else { return None };
             let jumps = self.equations.jumps.iter().any(|jump| jump.state == State::Field(field));

@@ -3,10 +3,10 @@
 use super::entry::Entry;
 use super::points::BadRow;
 use super::scope::{Meaning, Scope, Variable};
-use super::spec::{self, Coordinate, Name, Spec};
+use super::spec::{Coordinate, Name, Spec};
 use super::{Points, Problem, Source};
 use crate::error::{Error, listed, suggestion};
-use crate::solution::summary::columns;
+use crate::text::columns;
 use formula::{Axis, Call, Function, Symbol, syntax};
 use mesh::{Mesh, Point, Shape};
 use pde::Place;
@@ -130,7 +130,7 @@ fn coordinates(entry: &Entry, mesh: &Mesh) -> Result<Vec<Coordinate>, Error> {
     let dimension = mesh.dimension();
     let usual =
         ["x", "y", "z"][..dimension].iter().map(|&name| Name { name: name.into(), origin: entry.origin.clone() });
-    let names = entry.optional("coordinates", |entry| match spec::names(entry)? {
+    let names = entry.optional("coordinates", |entry| match super::read::names(entry)? {
         names if names.len() == dimension && names.iter().all(|own| own.name != "t") => Ok(names),
         _ => Err(entry.must_be(&format!("{dimension} names other than `t`, one for each dimension of the mesh"))),
     })?;
@@ -271,5 +271,13 @@ impl Problem {
         let regions = regions.map(|((name, _), count)| vec![name.clone(), format!("a region of {count} cells")]);
         let rows: Vec<Vec<String>> = groups.chain(unnamed).chain(regions).collect();
         vec![printable(&overview) + "\n", columns(&["in the mesh", ""], &rows)]
+    }
+
+    /// Whether each point lies in the mesh. All do if there is none, or if they lack a coordinate.
+    pub(crate) fn in_mesh(&self, points: &Points) -> Vec<bool> {
+        let columns: Option<Vec<&[f64]>> = self.scope.spaces().iter().map(|own| points.column(own.symbol)).collect();
+        let Some((mesh, columns)) = self.equations.mesh.as_ref().zip(columns) else { return vec![true; points.rows] };
+
+        (0..points.rows).map(|row| mesh.locate(position(&columns, row)).is_some()).collect()
     }
 }

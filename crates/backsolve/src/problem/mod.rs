@@ -1,10 +1,12 @@
 //! From the text of a problem to checked formulas, equations and readings.
 
+mod checks;
 mod columns;
 mod data;
 mod density;
 mod describe;
 mod entry;
+mod explain;
 mod fronts;
 mod lattice;
 mod law;
@@ -13,8 +15,12 @@ mod lookup;
 mod lower;
 mod meshed;
 mod model;
+mod operators;
 mod points;
+mod read;
+mod rows;
 mod scope;
+mod series;
 mod sought;
 mod source;
 mod spec;
@@ -24,14 +30,14 @@ mod typeset;
 mod vectors;
 
 pub(crate) use columns::{Labels, Sheet};
-pub use data::Role;
-pub(crate) use data::{Series, Sigma};
 pub(crate) use lattice::{Kind, Known, Term};
 pub(crate) use law::Law;
 pub(crate) use link::{Curve, Link, linked};
 pub(crate) use model::Model;
 pub(crate) use points::{BATCH, Points};
 pub(crate) use scope::{Parameter, Scope};
+pub use series::Role;
+pub(crate) use series::{Series, Sigma};
 pub(crate) use sought::{Representation, Sought, widened};
 pub use source::Source;
 pub(crate) use spec::{DISTANCES, Form, Prior, Spec, Uncertainty, Unknown as Declared};
@@ -207,17 +213,18 @@ impl Problem {
         }
         notes
     }
+
+    pub(crate) fn has_random_unknowns(&self) -> bool {
+        self.spec.unknowns.iter().any(|unknown| unknown.random)
+    }
 }
 
 /// Lowers every definition, used or not, and lists what has a value of its own.
 fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
     let spec = lowering.spec;
-    let names = (spec.states.iter().map(|state| &state.0))
-        .chain(spec.outputs())
-        .chain(spec.definitions.iter().map(|definition| &definition.0))
-        .chain(spec.unknowns.iter().map(|unknown| &unknown.name));
+
     let mut quantities = Vec::new();
-    for name in names.map(|name| &name.name) {
+    for name in spec.quantity_names().map(|name| &name.name) {
         if errors.is_full() {
             break;
         }

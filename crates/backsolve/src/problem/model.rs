@@ -2,10 +2,11 @@
 
 use super::Source;
 use super::entry::{Entry, Origin};
+use super::read::signature;
 use super::scope::{Meaning, Scope};
-use super::spec::{Name, Spec, signature};
+use super::spec::Name;
 use crate::error::Error;
-use formula::{Call, Id, MOST_ARGUMENTS};
+use formula::{Call, Function, Id, MOST_ARGUMENTS};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,9 +63,17 @@ impl Model {
     }
 }
 
-impl Spec {
-    pub fn outputs(&self) -> impl Iterator<Item = &Name> {
-        self.model.iter().flat_map(|model| &model.outputs).map(|output| &output.0)
+/// Stands for an output in formulas. It depends on the unknowns, and only an engine knows its value.
+#[derive(Debug)]
+struct Output;
+
+impl Function for Output {
+    fn evaluate(&self, _: &[u8], _: &[&[f64]], _: &[f64], values: &mut [f64]) {
+        values.fill(f64::NAN);
+    }
+
+    fn parameters(&self) -> std::ops::Range<usize> {
+        0..1
     }
 }
 
@@ -80,7 +89,7 @@ impl Scope {
                     format!("an output depends on coordinates and inputs only, and on at most {MOST_ARGUMENTS}");
                 return Err(name.origin.error(source, message, "declare them under [domain] or `inputs`"));
             };
-            let function = self.graph.register(Arc::new(crate::model::Output));
+            let function = self.graph.register(Arc::new(Output));
             let id = self.graph.call(Call { function, orders: vec![0; arguments.len()], arguments });
             self.meanings.insert(name.name.clone(), Meaning::Value(id));
             self.outputs.push(id);

@@ -2,13 +2,13 @@
 //!
 //! A function is link(Σ coefficient·basis + Σ height·step), and the link keeps it within its range.
 
-use super::Problem;
 use super::lattice::{Kind, Lattice, Registered, Term};
 use super::link::{Link, linked};
 use super::scope::{Parameter, Scope};
 use super::spec::{Form, Name, Prior, Unknown};
+use super::{Points, Problem};
 use approx::shape::{Basis, Family, Shape, Span};
-use formula::{Axis, Binary, Break, Call, Function, Id, Node, Symbol};
+use formula::{Axis, Binary, Break, Call, Function, Id, Node, Symbol, Uses};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
@@ -310,6 +310,24 @@ impl Problem {
             Representation::on_lattice(intervals, link, vec![term])
         };
         self.scope.sought.iter().map(first).collect()
+    }
+
+    /// The formula and the points that give a function at a column of values for each argument.
+    pub(crate) fn function_query(&mut self, index: usize, columns: &[Vec<f64>]) -> (Id, Points) {
+        // A function needs no states, and a network would not know the new formula.
+        self.network = None;
+        let (mut points, mut arguments) = (Points::new(columns[0].len()), Vec::new());
+        for (k, column) in columns.iter().enumerate() {
+            let symbol = Symbol::Fresh(u32::MAX - k as u32, Uses::NOTHING);
+            points.set(symbol, column.clone());
+            arguments.push(self.scope.graph.symbol(symbol));
+        }
+        (self.scope.call_function(index, arguments), points)
+    }
+
+    /// Whether an unknown function varies along two or more coordinates of space.
+    pub(crate) fn is_spatial_field(&self, sought: &Sought) -> bool {
+        sought.declared.of.iter().filter(|of| matches!(self.scope.axis(&of.name), Some(Axis::Space(_)))).count() > 1
     }
 }
 

@@ -3,7 +3,8 @@
 //! A vector v is held as the scalar n·v, with n the symbols of the outward normal. So `grad(u)` and `dn(u)` are one
 //! formula, a vector in a boundary condition is its outward component, and one left over elsewhere is an error.
 
-use super::lower::{Context, Lowering, SOLID_ANGLES};
+use super::lower::{Context, Lowering};
+use super::operators::SOLID_ANGLES;
 use crate::error::Error;
 use formula::syntax::{Expr, Kind};
 use formula::{Axis, Id, Node, Symbol, Uses};

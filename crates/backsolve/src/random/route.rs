@@ -23,10 +23,6 @@ pub enum Route {
 }
 
 impl Problem {
-    pub(crate) fn has_random_unknowns(&self) -> bool {
-        self.spec.unknowns.iter().any(|unknown| unknown.random)
-    }
-
     pub(super) fn random_parameters(&self) -> Vec<usize> {
         let is_random = |own: &crate::problem::Parameter| match (own.function, &own.declared) {
             (Some(index), _) => self.scope.sought[index].declared.random,
@@ -38,7 +34,7 @@ impl Problem {
 
     fn check_random_options(&self) -> Result<(), Error> {
         let options = &self.spec.options;
-        if self.asks_for_network() || self.reason_for_network().is_some() {
+        if self.takes_network() {
             let message = "random unknowns need the solver, and cannot take the pinn route";
             return Err(Error::input(message, "give all conditions, and leave options.method out"));
         }

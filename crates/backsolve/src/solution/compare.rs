@@ -1,8 +1,9 @@
 //! Several results side by side. Information criteria are compared only among fits to the same readings.
 
 use super::Solution;
-use super::summary::{Estimate, Role, Statistics, TableFit, columns};
+use super::summary::{Estimate, Role, Statistics, TableFit};
 use crate::error::{Error, listed};
+use crate::text::columns;
 use indexmap::{IndexMap, IndexSet};
 use report::{printable, significant};
 use serde::Serialize;

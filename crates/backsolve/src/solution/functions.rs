@@ -8,7 +8,7 @@ use crate::predict::Predicted;
 use crate::problem::{Points, Problem, Sought};
 use approx::shape::lattice;
 use estimate::smoothness::Kernel;
-use formula::{Node, Symbol, Uses};
+use formula::{Node, Uses};
 use report::{Plot, significant};
 use table::{Column, Table};
 
@@ -21,21 +21,6 @@ pub struct Sampled<'a> {
     pub fit: &'a FunctionFit,
     columns: Vec<Vec<f64>>,
     predicted: Predicted,
-}
-
-impl Problem {
-    /// The formula and the points that give a function at a column of values for each argument.
-    pub(crate) fn function_query(&mut self, index: usize, columns: &[Vec<f64>]) -> (formula::Id, Points) {
-        // A function needs no states, and a network would not know the new formula.
-        self.network = None;
-        let (mut points, mut arguments) = (Points::new(columns[0].len()), Vec::new());
-        for (k, column) in columns.iter().enumerate() {
-            let symbol = Symbol::Fresh(u32::MAX - k as u32, Uses::NOTHING);
-            points.set(symbol, column.clone());
-            arguments.push(self.scope.graph.symbol(symbol));
-        }
-        (self.scope.call_function(index, arguments), points)
-    }
 }
 
 impl Solution {

@@ -7,6 +7,7 @@ mod page;
 mod resume;
 mod space;
 pub mod summary;
+mod wording;
 
 pub(crate) use checkpoint::Checkpoint;
 pub use compare::{Compared, Comparison, compare};

@@ -1,6 +1,6 @@
 //! Suggested measurements, as data and as text for a person.
 
-use crate::solution::summary::columns;
+use crate::text::columns;
 use indexmap::IndexMap;
 use report::{printable, significant};
 use serde::Serialize;

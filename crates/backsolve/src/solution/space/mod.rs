@@ -47,19 +47,6 @@ pub(crate) struct Spatial<'a> {
 }
 
 impl Problem {
-    /// Whether an unknown function varies along two or more coordinates of space.
-    pub(crate) fn is_spatial_field(&self, sought: &crate::problem::Sought) -> bool {
-        sought.declared.of.iter().filter(|of| matches!(self.scope.axis(&of.name), Some(Axis::Space(_)))).count() > 1
-    }
-
-    /// Whether each point lies in the mesh. All do if there is none, or if they lack a coordinate.
-    pub(crate) fn in_mesh(&self, points: &Points) -> Vec<bool> {
-        let columns: Option<Vec<&[f64]>> = self.scope.spaces().iter().map(|own| points.column(own.symbol)).collect();
-        let Some((mesh, columns)) = self.equations.mesh.as_ref().zip(columns) else { return vec![true; points.rows] };
-        let position = |row: usize| [0, 1, 2].map(|axis| columns.get(axis).map_or(0.0, |column| column[row]));
-        (0..points.rows).map(|row| mesh.locate(position(row)).is_some()).collect()
-    }
-
     fn range(&self, axis: Axis) -> Option<[f64; 2]> {
         self.ranges.iter().find(|(own, [low, high])| *own == axis && (high - low).is_finite()).map(|range| range.1)
     }

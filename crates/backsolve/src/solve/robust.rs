@@ -3,8 +3,8 @@
 //! A first fit under a loss with logarithmic tails finds them. They are then set aside, and the rest are fitted by
 //! least squares, so that errors and verdicts are the usual ones. A reading that this fit explains is taken back.
 
-use super::readings::{compared, targets};
 use crate::Progress;
+use crate::calibrate::readings::{compared, spread, targets};
 use crate::error::Error;
 use crate::forward::Query;
 use crate::predict::Accuracy;
@@ -145,29 +145,5 @@ impl Problem {
 fn central_range(series: &Series) -> f64 {
     let median = quantile(&sorted(targets(series).collect()), 0.5);
     let range = 2.0 * quantile(&sorted(targets(series).map(|value| (value - median).abs()).collect()), 0.5);
-    if range > 0.0 { range } else { super::readings::spread(targets(series)) }
-}
-
-impl Series {
-    fn select(&self, rows: &[usize]) -> Series {
-        fn pick<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
-            rows.iter().map(|&row| all[row]).collect()
-        }
-        let sigma = match &self.sigma {
-            Sigma::Unstated => Sigma::Unstated,
-            Sigma::Stated(sigmas) => Sigma::Stated(pick(sigmas, rows)),
-            Sigma::Formula { formula, value, columns } => {
-                let columns = columns.iter().map(|(id, all)| (*id, pick(all, rows))).collect();
-                Sigma::Formula { formula: *formula, value: *value, columns }
-            }
-        };
-        Series {
-            points: self.points.select(rows),
-            values: pick(&self.values, rows),
-            censoring: pick(&self.censoring, rows),
-            lines: pick(&self.lines, rows),
-            sigma,
-            ..self.clone()
-        }
-    }
+    if range > 0.0 { range } else { spread(targets(series)) }
 }

@@ -1,0 +1,96 @@
+//! A series: the readings of one quantity in one table, with their errors and their use.
+
+use super::Problem;
+use super::entry::Origin;
+use super::points::Points;
+use formula::Id;
+
+/// What the user said of a series' errors.
+#[derive(Clone, Debug)]
+pub enum Sigma {
+    Unstated,
+    /// One for each reading.
+    Stated(Vec<f64>),
+    /// A formula in the model's own value, which `value` stands for, and in these columns.
+    Formula {
+        formula: Id,
+        value: Id,
+        columns: Vec<(Id, Vec<f64>)>,
+    },
+}
+
+/// What a series is used for.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The unknowns are fitted to it.
+    Fit,
+    /// It is only compared with the fit.
+    Validate,
+    /// It has a lower fidelity and no stated relation to the truth, so it may not pull on the answer.
+    LowFidelity,
+    /// A robust fit found it wild, and set it aside.
+    Outlying,
+}
+
+#[derive(Clone, Debug)]
+pub struct Series {
+    pub file: String,
+    pub origin: Origin,
+    pub quantity: String,
+    pub formula: Id,
+    pub points: Points,
+    /// The readings; for a censored one, its limit.
+    pub values: Vec<f64>,
+    /// 1 where the truth lies below the value, −1 where above, and 0 for a plain reading.
+    pub censoring: Vec<i8>,
+    pub lines: Vec<usize>,
+    /// With random unknowns, a name for the realisation that each reading belongs to.
+    pub realisations: Vec<String>,
+    pub sigma: Sigma,
+    pub log: bool,
+    /// Whether large misses count by their logarithm, not their square.
+    pub tolerant: bool,
+    pub role: Role,
+    /// Higher is better.
+    pub fidelity: i64,
+}
+
+impl Series {
+    pub fn select(&self, rows: &[usize]) -> Series {
+        fn pick<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
+            rows.iter().map(|&row| all[row]).collect()
+        }
+        let sigma = match &self.sigma {
+            Sigma::Unstated => Sigma::Unstated,
+            Sigma::Stated(sigmas) => Sigma::Stated(pick(sigmas, rows)),
+            Sigma::Formula { formula, value, columns } => {
+                let columns = columns.iter().map(|(id, all)| (*id, pick(all, rows))).collect();
+                Sigma::Formula { formula: *formula, value: *value, columns }
+            }
+        };
+        Series {
+            points: self.points.select(rows),
+            values: pick(&self.values, rows),
+            censoring: pick(&self.censoring, rows),
+            lines: pick(&self.lines, rows),
+            sigma,
+            ..self.clone()
+        }
+    }
+}
+
+impl Problem {
+    /// The stated error of each reading, when the quantity has these values.
+    pub(crate) fn sigmas(&self, sigma: &Sigma, values: &[f64]) -> Option<Vec<f64>> {
+        match sigma {
+            Sigma::Unstated => None,
+            Sigma::Stated(sigmas) => Some(sigmas.clone()),
+            Sigma::Formula { formula, value, columns } => {
+                let read = columns.iter().filter(|column| self.scope.graph.reads(*formula, column.0)).cloned();
+                let columns: Vec<_> = read.chain([(*value, values.to_vec())]).collect();
+                Some(super::points::evaluate(&self.scope.graph, *formula, &columns, values.len()))
+            }
+        }
+    }
+}

@@ -1,15 +1,14 @@
 //! A problem's forward model as a function with derivatives, for training in other frameworks.
 
+use crate::calibrate::KEPT_NUMBERS;
 use crate::error::Error;
 use crate::forward::{Evaluation, Forward, Query};
-use crate::problem::{Problem, Role, widened};
+use crate::problem::{Problem, widened};
 use faer::linalg::solvers::{PartialPivLu, Solve};
-use pde::{Failure, Resolution};
+use pde::Resolution;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-/// An adjoint run keeps this many numbers, 64 MB, before it falls back on checkpoints.
-const KEPT_NUMBERS: usize = 8 << 20;
 /// The move of a number, as a share of itself, or of a coefficient, after which the model adapts anew.
 const FAR: f64 = 0.05;
 
@@ -73,9 +72,8 @@ impl Problem {
 
 impl Differentiable {
     fn new(problem: Problem, tolerance: f64) -> Result<Differentiable, Error> {
-        let fitted = problem.series.iter().filter(|series| series.role == Role::Fit);
         let queries: Vec<Query> =
-            fitted.map(|series| Query { formula: series.formula, points: &series.points }).collect();
+            problem.fitted_series().map(|series| Query { formula: series.formula, points: &series.points }).collect();
         if queries.is_empty() || problem.scope.parameters.is_empty() {
             return Err(Error::input(
                 "a differentiable model needs unknowns, and readings to predict",
@@ -90,10 +88,7 @@ impl Differentiable {
         }
         let forward = Forward::new(&problem, &queries)?;
         let tolerance = tolerance.clamp(1e-10, 1e-2);
-        let mut resolutions = forward.resolutions(tolerance);
-        forward
-            .evaluate(&mut resolutions, true, &problem.guesses(), false)
-            .map_err(|failure| problem.explain_failure(&failure, "at the guess"))?;
+        let resolutions = problem.adapted(&forward, tolerance, &problem.guesses(), "at the guess")?;
         let shapes = problem.scope.sought.iter().map(|sought| &sought.representation.shape);
         let bases = shapes.map(|shape| shape.matrix(&shape.columns(&shape.nodes())).partial_piv_lu()).collect();
         Ok(Differentiable { resolutions: (resolutions, problem.guesses()).into(), problem, forward, tolerance, bases })
@@ -124,7 +119,7 @@ impl Differentiable {
 
     /// The readings in the order of the values, and the stated error of each: NaN where there is none.
     pub fn readings(&self) -> [Vec<f64>; 2] {
-        let fitted = || self.problem.series.iter().filter(|series| series.role == Role::Fit);
+        let fitted = || self.problem.fitted_series();
         let sigmas = |series: &crate::problem::Series| {
             self.problem.sigmas(&series.sigma, &series.values).unwrap_or(vec![f64::NAN; series.values.len()])
         };
@@ -139,11 +134,7 @@ impl Differentiable {
     /// The gradient of the values' sum with these weights, by the adjoint where the model has one.
     pub fn pull_back(&self, arguments: &[f64], weights: &[f64]) -> Result<Vec<f64>, Error> {
         let x = self.parameters(arguments)?;
-        counted(
-            "weights",
-            weights,
-            self.problem.series.iter().filter(|own| own.role == Role::Fit).map(|own| own.values.len()).sum(),
-        )?;
+        counted("weights", weights, self.problem.fitted_series().map(|own| own.values.len()).sum())?;
         let mut gradient = match self.forward.gradient(&self.resolutions(&x)?, &x, KEPT_NUMBERS, |_| weights.to_vec()) {
             Some(gradient) => gradient,
             None => {
@@ -221,19 +212,15 @@ impl Differentiable {
             }
         };
         if self.forward.is_discretised() && (0..x.len()).any(|j| (x[j] - anchor[j]).abs() > FAR * size(j)) {
-            resolutions = self.forward.resolutions(self.tolerance);
-            self.forward.evaluate(&mut resolutions, true, x, false).map_err(|failure| self.failed(&failure))?;
+            resolutions = self.problem.adapted(&self.forward, self.tolerance, x, "at these values")?;
             *shared() = (resolutions.clone(), x.to_vec());
         }
         Ok(resolutions)
     }
 
     fn evaluate(&self, x: &[f64], derivatives: bool) -> Result<Evaluation, Error> {
-        self.forward.evaluate(&mut self.resolutions(x)?, false, x, derivatives).map_err(|failure| self.failed(&failure))
-    }
-
-    fn failed(&self, failure: &Failure) -> Error {
-        self.problem.explain_failure(failure, "at these values")
+        let outcome = self.forward.evaluate(&mut self.resolutions(x)?, false, x, derivatives);
+        outcome.map_err(|failure| self.problem.explain_failure(&failure, "at these values"))
     }
 }
 

@@ -101,9 +101,10 @@ impl Predict {
     pub fn run(&self) -> Result<(), Error> {
         let points = Table::read(&self.points, None)?;
         let forecast = Forecast { overrides: self.set.clone(), new_reading: self.new_reading, ..Forecast::default() };
-        print_prediction(&match store::Saved::open(&self.result)?.kind() {
-            fit::KIND => fit::Surrogate::load(&self.result)?.forecast(&points, &forecast)?,
-            _ => Solution::load(&self.result)?.forecast(&points, &forecast)?,
+        let saved = store::Saved::open(&self.result)?;
+        print_prediction(&match saved.kind() {
+            fit::KIND => fit::Surrogate::open(&saved)?.forecast(&points, &forecast)?,
+            _ => Solution::open(&saved)?.forecast(&points, &forecast)?,
         })
     }
 }

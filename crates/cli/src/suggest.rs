@@ -57,9 +57,10 @@ impl Suggest {
         let Suggest { result, count, among, range: ranges, observe, aims, costs, json, csv } = self;
         let among = among.map(|path| Table::read(&path, None)).transpose()?;
         let request = Request { count, among, ranges, observe, aims, costs, seed: common.seed.unwrap_or(0) };
-        let suggestion = match store::Saved::open(&result)?.kind() {
-            fit::KIND => fit::Surrogate::load(&result)?.suggest(&request)?,
-            _ => Solution::load(&result)?.suggest(&request)?,
+        let saved = store::Saved::open(&result)?;
+        let suggestion = match saved.kind() {
+            fit::KIND => fit::Surrogate::open(&saved)?.suggest(&request)?,
+            _ => Solution::open(&saved)?.suggest(&request)?,
         };
         match (json, csv) {
             (true, _) => print(&suggestion.to_json()),

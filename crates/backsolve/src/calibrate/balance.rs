@@ -126,7 +126,7 @@ impl Problem {
     }
 
     fn start_of_time(&self) -> Option<f64> {
-        self.ranges.iter().find(|range| range.0 == Axis::Time).map(|range| range.1[0])
+        self.range(Axis::Time).map(|[start, _]| start)
     }
 
     /// Each sum in each run, from one more solve on the fit's own mesh and steps.
@@ -173,7 +173,7 @@ impl Problem {
 
     /// The same from a network's values. Times crowd near the start, where a flux may be infinite.
     fn by_quadrature(&self, sums: &[Sum], runs: &[(Vec<f64>, f64)], x: &[f64]) -> Option<Vec<Vec<f64>>> {
-        let (ends, start) = (self.ranges.iter().find(|range| range.0 == X)?.1, self.start_of_time());
+        let (ends, start) = (self.range(X)?, self.start_of_time());
         let total = |sum: &Sum, (inputs, last): &(Vec<f64>, f64)| {
             let count = MIDPOINTS[usize::from(sum.space.is_none() && sum.time.is_none() && start.is_some())];
             let rule = |end: Option<usize>, [low, high]: [f64; 2], power: i32| -> Vec<[f64; 2]> {

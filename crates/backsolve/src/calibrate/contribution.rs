@@ -34,10 +34,7 @@ pub fn of_sensors(refined: &Refined, unknowns: &[Unknown]) -> Vec<String> {
         let declared = (0..unknowns.len()).filter(|&j| scope.parameters[j].declared.is_some() && unknowns[j].searched);
         let effects: Vec<String> = declared.filter_map(effect).take(MOST_NAMED).collect();
         let without = if effects.is_empty() { String::new() } else { format!(" Without it, {}.", effects.join("; ")) };
-        format!(
-            "`{}` in {} is fitted through a gain and an offset of its own.{without}",
-            group.series.quantity, group.series.file
-        )
+        format!("{} is fitted through a gain and an offset of its own.{without}", group.series.subject())
     };
     sensors.map(sentence).collect()
 }
@@ -50,8 +47,7 @@ pub fn of_unrelated(problem: &Problem) -> impl Iterator<Item = String> {
     };
     problem.series.iter().filter(move |&series| series.role == Role::LowFidelity && !is_map(series)).map(|series| {
         format!(
-            "`{}` in {} is only compared with the fit: the equations are complete, so a table with no stated relation to the truth says nothing of the unknowns. If it is right but for a gain and an offset, add relation = \"linear\".",
-            series.quantity, series.file
+            "{} is only compared with the fit: the equations are complete, so a table with no stated relation to the truth says nothing of the unknowns. If it is right but for a gain and an offset, add relation = \"linear\".", series.subject()
         )
     })
 }

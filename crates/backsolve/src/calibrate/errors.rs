@@ -3,7 +3,6 @@
 
 use super::functions::Priors;
 use super::refine::{Refined, covariance, freedoms};
-use crate::problem::Sigma;
 use estimate::covariance::Covariance;
 use estimate::local::Unknown;
 use estimate::{noise, serial};
@@ -51,15 +50,11 @@ pub fn error_bars(refined: &Refined, unknowns: &[Unknown], priors: Option<&Prior
         lines.iter_mut().for_each(|line| line.retain(|&row| group.series.censoring[row] == 0));
         lines.retain(|line| !line.is_empty());
         let sum: f64 = residuals.iter().map(|r| r * r).sum();
-        let stated = !matches!(group.series.sigma, Sigma::Unstated);
+        let stated = group.series.sigma.is_stated();
         let excess = (stated && noise::chance_of_misfit(sum, freedom) < DOUBT).then(|| (sum / freedom.max(1.0)).sqrt());
         // Where the readings are all one number, the values are the residuals themselves.
-        let varies = group.series.values.iter().any(|&value| value != group.series.values[0]);
-        let is_plain = !stated
-            && varies
-            && !is_numerical
-            && !group.series.log
-            && !group.series.censoring.iter().any(|&side| side != 0);
+        let varies = group.series.varies();
+        let is_plain = !stated && varies && !is_numerical && !group.series.log && !group.series.is_censored();
         let growing = is_plain
             .then(|| noise::growing_variances(residuals, &refined.values[group.rows.clone()], freedom))
             .flatten();

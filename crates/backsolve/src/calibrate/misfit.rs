@@ -21,10 +21,7 @@ impl Problem {
     pub fn misfit(&self, tolerance: f64) -> Result<Misfit<'_>, Error> {
         let readings = Readings::new(self);
         let forward = self.fitted_forward(&readings)?;
-        let mut resolutions = forward.resolutions(tolerance.clamp(1e-10, 1e-2));
-        forward
-            .evaluate(&mut resolutions, true, &self.guesses(), false)
-            .map_err(|failure| self.explain_failure(&failure, "at the guess"))?;
+        let resolutions = self.adapted(&forward, tolerance.clamp(1e-10, 1e-2), &self.guesses(), "at the guess")?;
         Ok(Misfit { readings, forward, resolutions })
     }
 }

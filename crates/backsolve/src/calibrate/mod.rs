@@ -20,26 +20,43 @@ pub(crate) use evidence::{Evidence, conclude_from};
 pub(crate) use fields::Kept;
 pub(crate) use functions::{Smoothness, first_functions};
 pub use misfit::Misfit;
+pub(crate) use objective::KEPT_NUMBERS;
 pub(crate) use residuals::table_fit;
 
 use crate::Progress;
 use crate::error::{Error, ErrorKind, Errors};
 use crate::forward::{Forward, Query};
-use crate::problem::{Problem, Sigma, Uncertainty};
+use crate::problem::{Problem, Uncertainty};
 use crate::solution::Solution;
 use estimate::local::{Minimum, Precision, Residuals, Unknown, descend};
 use estimate::search::{Found, Plan, search};
+use estimate::smoothness::{Choice, Selection};
 use objective::Objective;
+use pde::Resolution;
 use readings::Readings;
 use refine::{Refined, refine};
 use report::significant;
 
-/// The search's tolerance, with fields and without.
-const SEARCH_TOLERANCES: [f64; 2] = [3e-3, 3e-4];
+/// The search's tolerance with fields, and with ordinary differential equations alone.
+const COARSEST_TOLERANCE: f64 = 3e-3;
+const LUMPED_TOLERANCE: f64 = 3e-4;
 /// So many other minima are polished and compared with the best.
 const MOST_RIVALS: usize = 4;
 /// A minimum whose sum of squares is within this of the best is reported: 99% in one unknown.
 const RIVAL_RISE: f64 = 6.63;
+
+fn search_tolerance(forward: &Forward) -> f64 {
+    if forward.has_fields() { COARSEST_TOLERANCE } else { LUMPED_TOLERANCE }
+}
+
+/// The selection that holds one prior and no rival.
+fn only(choice: Choice) -> Selection {
+    Selection { choices: vec![(choice, 1.0)], noise: 1.0 }
+}
+
+fn unsolvable_near_guess() -> Error {
+    Error::convergence("the model cannot be solved near the guess", "change the guesses")
+}
 
 impl Problem {
     /// Fits unknown numbers, fields or functions, whichever the problem has.
@@ -79,7 +96,7 @@ impl Problem {
         progress: Progress,
     ) -> Result<Solution, Error> {
         let unknowns = self.unknowns();
-        let tolerance = SEARCH_TOLERANCES[usize::from(!forward.has_fields())];
+        let tolerance = search_tolerance(forward);
         let mut objective = Objective::new(readings, forward, tolerance);
         // Other starts may succeed where the solver fails at the guess, but a wrong formula is wrong everywhere.
         let at_guess = match self.try_guess(&mut objective) {
@@ -92,9 +109,7 @@ impl Problem {
             search(&objective, &unknowns, plan, &|starts| progress(&format!("searching: {starts} starts so far")));
         let mut candidates = outcome.found.into_iter();
         let Some(best) = candidates.next() else {
-            return Err(at_guess.unwrap_or_else(|| {
-                Error::convergence("the model cannot be solved near the guess", "change the guesses")
-            }));
+            return Err(at_guess.unwrap_or_else(unsolvable_near_guess));
         };
         let close = |other: &Found<Objective>| {
             other.minimum.sum
@@ -162,7 +177,7 @@ impl Problem {
     pub(crate) fn rehearse(&self) -> Result<usize, Error> {
         let readings = Readings::new(self);
         let forward = self.fitted_forward(&readings)?;
-        let on = |forward: &Forward| self.try_guess(&mut Objective::new(&readings, forward, SEARCH_TOLERANCES[0]));
+        let on = |forward: &Forward| self.try_guess(&mut Objective::new(&readings, forward, COARSEST_TOLERANCE));
         on(&forward)
             .or_else(|error| forward.with_linear_elements().and_then(|linear| on(&linear).ok()).ok_or(error))?;
         Ok(forward.experiments())
@@ -203,7 +218,7 @@ impl Problem {
 
     fn search_plan(&self, objective: &Objective, tolerance: f64) -> Plan {
         let (readings, signal) = (objective.readings, objective.signal());
-        let stated = readings.groups.iter().all(|group| !matches!(group.series.sigma, Sigma::Unstated));
+        let stated = readings.groups.iter().all(|group| group.series.sigma.is_stated());
         let is_costly = objective.forward.is_discretised() || objective.forward.noise().is_some();
         let (accuracy, gain, step) = if is_costly { (tolerance, 0.1, 1e-2) } else { (1e-9, 1e-4, 1e-6) };
         Plan {
@@ -320,5 +335,18 @@ impl Problem {
             ));
         }
         Ok(())
+    }
+
+    /// A mesh and steps that are adapted to the parameters `x`. `when` names those in the message of a failure.
+    pub(crate) fn adapted(
+        &self,
+        forward: &Forward,
+        tolerance: f64,
+        x: &[f64],
+        when: &str,
+    ) -> Result<Vec<Resolution>, Error> {
+        let mut resolutions = forward.resolutions(tolerance);
+        forward.evaluate(&mut resolutions, true, x, false).map_err(|failure| self.explain_failure(&failure, when))?;
+        Ok(resolutions)
     }
 }

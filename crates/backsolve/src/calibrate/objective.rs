@@ -56,6 +56,12 @@ pub fn append_priors(linearised: &mut Linearised, priors: &[(usize, Mat<f64>)], 
     }
 }
 
+/// Each reading's residual and that residual's slope in the model's value, given the `value` of each row.
+pub fn misfits(readings: &Readings, value: impl Fn(usize) -> f64, sigmas: &[f64]) -> impl Iterator<Item = [f64; 2]> {
+    let rows = readings.groups.iter().flat_map(|group| group.rows.clone().enumerate().map(|own| (group.series, own)));
+    rows.map(move |(series, (k, row))| misfit(series, k, value(row), sigmas[row]))
+}
+
 impl<'a> Objective<'a> {
     /// An objective for the search, at a coarse tolerance.
     pub fn new(readings: &'a Readings<'a>, forward: &'a Forward, tolerance: f64) -> Self {
@@ -175,13 +181,7 @@ impl<'a> Objective<'a> {
     pub fn sum_and_gradient(&mut self, x: &[f64], gradient: &mut [f64]) -> Option<f64> {
         let mut sum = 0.0;
         let pulled = self.forward.gradient(&self.resolutions, x, KEPT_NUMBERS, |values| {
-            let rows = self
-                .readings
-                .groups
-                .iter()
-                .flat_map(|group| group.rows.clone().enumerate().map(move |(k, row)| (group.series, k, row)));
-            let misfits = rows.map(|(series, k, row)| misfit(series, k, values[row], self.sigmas[row]));
-            misfits
+            misfits(self.readings, |row| values[row], &self.sigmas)
                 .inspect(|[residual, _]| sum += residual * residual)
                 .map(|[residual, slope]| 2.0 * residual * slope)
                 .collect()

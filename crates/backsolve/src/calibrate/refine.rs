@@ -85,8 +85,7 @@ pub fn implied_sigmas(
     minimum: &Minimum,
 ) -> (Vec<f64>, Vec<Option<Level>>) {
     let (groups, mut sigmas) = (&objective.readings.groups, objective.sigmas().to_vec());
-    let unstated: Vec<usize> =
-        (0..groups.len()).filter(|&k| matches!(groups[k].series.sigma, Sigma::Unstated)).collect();
+    let unstated: Vec<usize> = (0..groups.len()).filter(|&k| !groups[k].series.sigma.is_stated()).collect();
     let mut levels = vec![None; groups.len()];
     if !unstated.is_empty() {
         let freedoms = freedoms(objective, &covariance(objective, unknowns, minimum).influence(&minimum.linearised));
@@ -148,7 +147,7 @@ pub fn weigh(objective: &mut Objective, unknowns: &[Unknown], start: &[f64]) -> 
         let mut minimum = descend(objective, unknowns, &x, precision(objective), &|_, _, _| false)?;
         let (sigmas, levels) = implied_sigmas(objective, unknowns, &minimum);
         let anchored = minimum.linearised.residuals.len() > sigmas.len()
-            || objective.readings.groups.iter().any(|group| group.series.censoring.iter().any(|&side| side != 0));
+            || objective.readings.groups.iter().any(|group| group.series.is_censored());
         let ratios = sigmas.iter().zip(objective.sigmas()).map(|(new, old)| new / old).chain(anchored.then_some(1.0));
         let [least, most] =
             ratios.fold([f64::INFINITY, 0.0], |[least, most], ratio| [least.min(ratio), most.max(ratio)]);
@@ -279,7 +278,7 @@ fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weight
         .groups
         .iter()
         .zip(&levels)
-        .all(|(group, level)| level.is_some() || !matches!(group.series.sigma, Sigma::Unstated));
+        .all(|(group, level)| level.is_some() || group.series.sigma.is_stated());
     let sds = covariance(&enriched, unknowns, &minimum).sds();
     let excess = |j: usize| {
         sds[j].map_or(0.0, |sd| {

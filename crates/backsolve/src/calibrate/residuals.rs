@@ -5,6 +5,7 @@ use super::readings::{Group, compared, spread, targets};
 use super::refine::Refined;
 use crate::problem::{Series, Sigma};
 use crate::solution::summary::{Summary, TableFit};
+use estimate::empirical::sorted;
 
 /// A fit that leaves more than this share of the readings' variance does not describe them.
 const UNEXPLAINED: f64 = 0.5;
@@ -19,7 +20,7 @@ pub fn table_fit(series: &Series, values: &[f64]) -> TableFit {
         },
     );
     let (count, sum) = (values.len() as f64, misses.clone().map(|miss| miss * miss).sum::<f64>());
-    let constant = series.values.iter().all(|&value| value == series.values[0]);
+
     TableFit {
         file: series.file.clone(),
         quantity: series.quantity.clone(),
@@ -28,19 +29,19 @@ pub fn table_fit(series: &Series, values: &[f64]) -> TableFit {
         log: series.log,
         rms: (sum / count).sqrt(),
         bias: -misses.sum::<f64>() / count,
-        r_squared: (!constant).then(|| 1.0 - sum / count / spread(targets(series)).powi(2)),
+        r_squared: series.varies().then(|| 1.0 - sum / count / spread(targets(series)).powi(2)),
         sigma: if let Sigma::Stated(sigmas) = &series.sigma {
             sigmas.iter().all(|&sigma| sigma == sigmas[0]).then(|| sigmas[0])
         } else {
             None
         },
-        sigma_stated: !matches!(series.sigma, Sigma::Unstated),
+        sigma_stated: series.sigma.is_stated(),
         correlation: None,
     }
 }
 
 pub fn judge_fit(series: &Series, fit: &TableFit, finding: &Finding, summary: &mut Summary) {
-    let subject = format!("`{}` in {}", series.quantity, series.file);
+    let subject = series.subject();
     let unexplained = fit.r_squared.map_or(0.0, |explained| 1.0 - explained);
     if let Some(excess) = finding.excess {
         summary.fits &= excess < 2.0;
@@ -77,13 +78,12 @@ pub fn judge_fit(series: &Series, fit: &TableFit, finding: &Finding, summary: &m
 /// Names the readings that lie far beyond the scatter of the rest.
 pub fn outliers(group: &Group, refined: &Refined) -> Option<String> {
     let residuals = &refined.fine.minimum.linearised.residuals[group.rows.clone()];
-    let mut sizes: Vec<f64> = residuals.iter().map(|residual| residual.abs()).collect();
-    sizes.sort_by(f64::total_cmp);
+    let sizes = sorted(residuals.iter().map(|residual| residual.abs()).collect());
     // Three quarters of normal errors lie within 1.15 sd.
-    let floor = if matches!(group.series.sigma, Sigma::Unstated) { 0.0 } else { 1.0 };
+    let floor = if group.series.sigma.is_stated() { 1.0 } else { 0.0 };
     let scatter = (sizes[3 * sizes.len() / 4] / 1.15).max(floor).max(refined.numerical_sum.sqrt());
     let far = residuals.iter().zip(&group.series.lines).filter(|pair| pair.0.abs() > OUTLYING * scatter);
     let lines: Vec<String> = far.map(|pair| pair.1.to_string()).collect();
     let shown = lines[..lines.len().min(8)].join(", ") + if lines.len() > 8 { ", …" } else { "" };
-    (!lines.is_empty()).then(|| format!("`{}` in {} lies far beyond the scatter of the other readings on line {shown}. Check for a slip or a code for a missing value; options.robust = true sets such readings aside.", group.series.quantity, group.series.file))
+    (!lines.is_empty()).then(|| format!("{} lies far beyond the scatter of the other readings on line {shown}. Check for a slip or a code for a missing value; options.robust = true sets such readings aside.", group.series.subject()))
 }

@@ -6,7 +6,7 @@ use super::refine::Refined;
 use super::residuals::{judge_fit, outliers, table_fit};
 use crate::error::{Error, listed};
 use crate::forward::{Forward, Query};
-use crate::problem::{Points, Problem, Role, Sigma, Uncertainty};
+use crate::problem::{Points, Problem, Role, Uncertainty};
 use crate::solution::summary::{Discretisation, Estimate, FunctionFit, Rival, Statistics, Summary};
 use crate::solution::{Fitted, Solution};
 use estimate::covariance::Covariance;
@@ -38,14 +38,8 @@ pub fn conclude(
         starts,
         ..Summary::converged("solver")
     };
-    let mut fitted = Fitted {
-        values: x.clone(),
-        covariance: has_errors.then(|| bars.quoted.clone()),
-        series: Vec::new(),
-        network: None,
-        draws: Vec::new(),
-        recovered: None,
-    };
+    let mut fitted =
+        Fitted { values: x.clone(), covariance: has_errors.then(|| bars.quoted.clone()), ..Fitted::default() };
 
     let mut groups = objective.readings.groups.iter().zip(&bars.findings).zip(&refined.fine.levels);
     let mut others = problem.unfitted_values(x)?.into_iter();
@@ -171,7 +165,7 @@ fn statistics(refined: &Refined, covariance: &Covariance) -> Statistics {
     for group in &readings.groups {
         let (series, rows) = (group.series, group.rows.clone());
         let sum: f64 = refined.fine.minimum.linearised.residuals[rows.clone()].iter().map(|r| r * r).sum();
-        let unstated = matches!(series.sigma, Sigma::Unstated);
+        let unstated = !series.sigma.is_stated();
         // An unstated error takes the value that maximises the likelihood.
         let variance = if unstated { (sum / rows.len() as f64).max(f64::MIN_POSITIVE) } else { 1.0 };
         let plain = rows.zip(&series.values).zip(&series.censoring).filter(|pair| *pair.1 == 0);

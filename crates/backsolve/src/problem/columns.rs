@@ -98,6 +98,11 @@ impl Labels {
             None => Column::Numbers(values),
         }
     }
+
+    /// One value of a coordinate or an input: its label, or the number to so many digits.
+    pub fn shown(&self, name: &str, value: f64, digits: usize) -> String {
+        self.label(name, value).map_or_else(|| report::significant(value, digits), String::from)
+    }
 }
 
 /// A table, with the names that may be sought in it.

@@ -26,7 +26,7 @@ impl Problem {
             None => vec![true; sheet.table.rows()],
         };
         let mut observed = Vec::new();
-        for quantity in self.quantities.iter().filter(|quantity| self.is_observable(quantity)) {
+        for quantity in self.observables() {
             observed.extend(sheet.find(&quantity.name)?.map(|column| (quantity.clone(), column)));
         }
         for Name { name, origin } in data.sigma.iter().filter_map(|sigma| sigma.0.as_ref()) {
@@ -132,18 +132,8 @@ impl Problem {
         Ok(points)
     }
 
-    /// Whether a reading of a quantity could say anything about the unknowns.
-    fn is_observable(&self, quantity: &Quantity) -> bool {
-        self.scope.graph.uses(quantity.formula).any(Uses::STATE | Uses::PARAMETER)
-    }
-
     fn nothing_observed(&self, data: &Data, sheet: &Sheet) -> Error {
-        let names: Vec<&str> = self
-            .quantities
-            .iter()
-            .filter(|quantity| self.is_observable(quantity))
-            .map(|quantity| &quantity.name[..])
-            .collect();
+        let names: Vec<&str> = self.observables().map(|quantity| &quantity.name[..]).collect();
         let message = format!(
             "{} has no readings of a state or a formula; its headings are {}",
             data.file.file,

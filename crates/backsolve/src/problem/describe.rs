@@ -58,7 +58,7 @@ impl Problem {
         let row = |name: String, guess: f64, range: [f64; 2]| {
             vec![name, significant(guess, 6), range.map(|end| significant(end, 6)).join(" to ")]
         };
-        let numbers = self.scope.parameters.iter().filter(|own| own.function.is_none());
+        let numbers = self.scope.numbers();
         let functions = self.scope.sought.iter().map(|own| {
             let arguments: Vec<&str> = own.declared.of.iter().map(|of| &of.name[..]).collect();
             row(format!("{}({})", own.name(), arguments.join(", ")), own.declared.guess, own.declared.range)
@@ -70,9 +70,7 @@ impl Problem {
         let span = |variable: &super::scope::Variable| {
             let column = series.points.column(variable.symbol)?;
             let ends = [f64::min, f64::max].map(|pick| column.iter().copied().fold(f64::NAN, pick));
-            let [low, high] = ends.map(|end| {
-                self.scope.labels.label(&variable.name, end).map_or_else(|| significant(end, 4), String::from)
-            });
+            let [low, high] = ends.map(|end| self.scope.labels.shown(&variable.name, end, 4));
             Some(if low == high {
                 format!("{} = {low}", variable.name)
             } else {

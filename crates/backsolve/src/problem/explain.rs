@@ -71,7 +71,7 @@ impl Problem {
     /// Why the solver failed `when`, which names the values of the unknowns.
     pub(crate) fn explain_failure(&self, failure: &Failure, when: &str) -> Error {
         let time = self.scope.coordinate(Axis::Time).map_or("t", |time| &time.name);
-        let [start, end] = self.ranges.iter().find(|range| range.0 == Axis::Time).map_or([0.0; 2], |range| range.1);
+        let [start, end] = self.range(Axis::Time).unwrap_or_default();
         let moment = |at: f64| {
             format!("{time} = {}", report::significant(if at - start < 1e-12 * (end - start) { start } else { at }, 5))
         };

@@ -6,11 +6,11 @@
 
 use super::Problem;
 use super::link::Link;
-use super::scope::Scope;
-use super::sought::{Combination, Representation, Sought};
+use super::scope::{Scope, value_of};
+use super::sought::{Combination, Representation, Sought, midpoints};
 use super::spec::{Form, Unknown};
 use approx::shape::{Basis, Family, Shape, Span};
-use formula::{Axis, Call, Id, Symbol};
+use formula::{Axis, Id, Symbol};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -71,7 +71,7 @@ impl Term {
     pub fn new(kind: Kind, intervals: Vec<[f64; 2]>, mut detail: Vec<usize>, stated: Option<&Unknown>) -> Term {
         let family = if stated.is_some_and(|own| own.form != Form::Spline) { Family::Linear } else { Family::Spline };
         let basis = |(axis, detail): (usize, &mut usize)| {
-            let size = stated.and_then(|own| own.size.get(axis).or(own.size.last()).copied());
+            let size = stated.and_then(|own| own.size_along(axis));
             let basis = Basis::new(
                 family,
                 size.unwrap_or(if family == Family::Linear { 2 * *detail + 1 } else { *detail + 3 }),
@@ -98,10 +98,19 @@ impl Representation {
 }
 
 impl Unknown {
+    /// The stated count along an argument. The last one that is given holds for the rest.
+    pub fn size_along(&self, argument: usize) -> Option<usize> {
+        self.size.get(argument).or(self.size.last()).copied()
+    }
+
+    /// How many coefficients it states in all. The product may pass any integer.
+    pub fn stated_coefficients(&self) -> f64 {
+        (0..self.of.len()).map(|argument| self.size_along(argument).unwrap_or(1) as f64).product()
+    }
+
     /// Whether it states more coefficients than can be ordinary parameters.
     pub fn is_large(&self) -> bool {
-        let along = |axis: usize| self.size.get(axis).or(self.size.last()).map_or(1.0, |&count| count as f64);
-        self.form != Form::Network && (0..self.of.len()).map(along).product::<f64>() > MOST_DENSE as f64
+        self.form != Form::Network && self.stated_coefficients() > MOST_DENSE as f64
     }
 
     pub fn suits_lattice(&self) -> bool {
@@ -114,9 +123,7 @@ impl Sought {
     pub fn typical_points(&self) -> Vec<Vec<f64>> {
         let shape = &self.representation.shape;
         let count = [60, 16, 7][shape.intervals.len() - 1];
-        let even =
-            shape.intervals.iter().map(|_| (0..count).map(|k| (f64::from(k) + 0.5) / f64::from(count)).collect());
-        shape.columns(&if self.terms().is_empty() { shape.nodes() } else { approx::shape::lattice(even) })
+        shape.columns(&if self.terms().is_empty() { shape.nodes() } else { midpoints(shape.intervals.len(), count) })
     }
 
     pub fn terms(&self) -> &[Term] {
@@ -146,9 +153,7 @@ impl Scope {
         let (sought, graph) = (&self.sought[index], &mut self.graph);
         let mut sum = graph.symbol(Symbol::Parameter(sought.coefficients.start));
         for (term, &(own, known)) in sought.terms().iter().zip(&sought.registered) {
-            let mut call = |function: usize, arguments: &[Id]| {
-                graph.call(Call { function, orders: vec![0; arguments.len()], arguments: arguments.to_vec() })
-            };
+            let mut call = |function: usize, arguments: &[Id]| value_of(graph, function, arguments.to_vec());
             let known = known.map_or(Id::ONE, |function| call(function, arguments));
             let (value, factor) = match term.kind {
                 Kind::Through(_) => (call(own, &[known]), Id::ONE),
@@ -174,7 +179,7 @@ impl Problem {
 
     /// Puts the open terms of new representations after the parameters that the problem will have with them.
     pub(super) fn place_terms(&self, representations: &mut [Representation]) {
-        let numbers = self.scope.parameters.iter().filter(|own| own.function.is_none()).count();
+        let numbers = self.scope.numbers().count();
         let mut first =
             numbers + representations.iter().map(|own| own.shape.size() + 2 * own.edges.len()).sum::<usize>();
         for term in representations.iter_mut().flat_map(|own| &mut own.lattice).flat_map(|lattice| &mut lattice.terms) {

@@ -2,11 +2,11 @@
 
 use super::Source;
 use super::entry::{Formula, Text};
-use super::scope::{Meaning, Scope};
+use super::scope::{Meaning, Scope, value_of};
 use super::spec::{Definition, Spec};
 use crate::error::{Error, suggestion};
 use formula::syntax::{Expr, Kind};
-use formula::{Axis, Binary, Call, Id, Unary, Uses};
+use formula::{Axis, Binary, Id, Unary, Uses};
 use std::f64::consts::PI;
 
 /// Limits on a problem after its definitions are inlined, far above what people write.
@@ -186,12 +186,7 @@ impl<'a> Lowering<'a> {
             Meaning::Defined(index) => *index,
             &Meaning::Sought(index) => return Ok(self.scope.call_function(index, arguments)),
             Meaning::Function { function, order, .. } => {
-                let call = Call {
-                    function: *function,
-                    orders: vec![0; order.len()],
-                    arguments: order.iter().map(|&k| arguments[k]).collect(),
-                };
-                return Ok(self.scope.graph.call(call));
+                return Ok(value_of(&mut self.scope.graph, *function, order.iter().map(|&k| arguments[k]).collect()));
             }
         };
         let key = (index, arguments);

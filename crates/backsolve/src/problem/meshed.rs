@@ -2,12 +2,12 @@
 
 use super::entry::Entry;
 use super::points::BadRow;
-use super::scope::{Meaning, Scope, Variable};
+use super::scope::{Meaning, Scope, Variable, value_of};
 use super::spec::{Coordinate, Name, Spec};
 use super::{Points, Problem, Source};
 use crate::error::{Error, listed, suggestion};
 use crate::text::columns;
-use formula::{Axis, Call, Function, Symbol, syntax};
+use formula::{Axis, Function, Symbol, syntax};
 use mesh::{Mesh, Point, Shape};
 use pde::Place;
 use report::{printable, significant};
@@ -192,8 +192,8 @@ impl Scope {
                 name.insert_str(0, "region_");
             }
             let function = self.graph.register(Arc::new(Indicator { mesh: mesh.clone(), region }));
-            let call = Call { function, orders: vec![0; coordinates.len()], arguments: coordinates.clone() };
-            self.meanings.insert(name.clone(), Meaning::Value(self.graph.call(call)));
+            self.meanings
+                .insert(name.clone(), Meaning::Value(value_of(&mut self.graph, function, coordinates.clone())));
             self.regions.extend(region.map(|_| (name, function)));
         }
     }

@@ -35,10 +35,10 @@ pub(crate) use law::Law;
 pub(crate) use link::{Curve, Link, linked};
 pub(crate) use model::Model;
 pub(crate) use points::{BATCH, Points};
-pub(crate) use scope::{Parameter, Scope};
+pub(crate) use scope::{Parameter, Scope, value_of};
 pub use series::Role;
 pub(crate) use series::{Series, Sigma};
-pub(crate) use sought::{Representation, Sought, widened};
+pub(crate) use sought::{Representation, Sought, even_points, even_shares, midpoints, widened};
 pub use source::Source;
 pub(crate) use spec::{DISTANCES, Form, Prior, Spec, Uncertainty, Unknown as Declared};
 pub(crate) use training::Method;
@@ -216,6 +216,21 @@ impl Problem {
 
     pub(crate) fn has_random_unknowns(&self) -> bool {
         self.spec.unknowns.iter().any(|unknown| unknown.random)
+    }
+
+    /// The range of a coordinate, if the problem has it. An end that is not a known number is infinite.
+    pub(crate) fn range(&self, axis: Axis) -> Option<[f64; 2]> {
+        self.ranges.iter().find(|range| range.0 == axis).map(|range| range.1)
+    }
+
+    /// The series that the unknowns are fitted to.
+    pub(crate) fn fitted_series(&self) -> impl Iterator<Item = &Series> {
+        self.series.iter().filter(|series| series.role == Role::Fit)
+    }
+
+    /// The quantities of which a reading could say anything about the unknowns.
+    pub(crate) fn observables(&self) -> impl Iterator<Item = &Quantity> {
+        self.quantities.iter().filter(|own| self.scope.graph.uses(own.formula).any(Uses::STATE | Uses::PARAMETER))
     }
 }
 

@@ -3,10 +3,10 @@
 use super::Source;
 use super::entry::{Entry, Origin};
 use super::read::signature;
-use super::scope::{Meaning, Scope};
+use super::scope::{Meaning, Scope, value_of};
 use super::spec::Name;
 use crate::error::Error;
-use formula::{Call, Function, Id, MOST_ARGUMENTS};
+use formula::{Function, Id, MOST_ARGUMENTS};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,7 +90,7 @@ impl Scope {
                 return Err(name.origin.error(source, message, "declare them under [domain] or `inputs`"));
             };
             let function = self.graph.register(Arc::new(Output));
-            let id = self.graph.call(Call { function, orders: vec![0; arguments.len()], arguments });
+            let id = value_of(&mut self.graph, function, arguments);
             self.meanings.insert(name.name.clone(), Meaning::Value(id));
             self.outputs.push(id);
         }

@@ -229,14 +229,14 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     unknown.edges = entry.optional("edges", |edges| edges.whole(0, 20))?;
     if let Some(size) = entry.get("size") {
         unknown.size = size.items().iter().map(|count| count.whole(1, MOST_ON_LATTICE)).collect::<Result<_, _>>()?;
-        let along = |axis: usize| unknown.size.get(axis).or(unknown.size.last()).map_or(1.0, |&count| count as f64);
+
         let fits = match unknown.form {
             Form::Network => unknown.size.len() <= 6 && unknown.size.iter().all(|&width| width <= 128),
             _ if unknown.size.len() > unknown.of.len() => false,
             _ if unknown.is_large() => {
                 unknown.suits_lattice()
                     && !unknown.random
-                    && (0..unknown.of.len()).map(along).product::<f64>() <= MOST_ON_LATTICE as f64
+                    && unknown.stated_coefficients() <= MOST_ON_LATTICE as f64
                     && unknown.size.iter().all(|&count| count <= 20_000)
             }
             _ => unknown.suits_lattice() || unknown.size.iter().all(|&count| count <= approx::shape::MOST_SIZE),

@@ -6,7 +6,7 @@ use super::lookup::Lookup;
 use super::sought::Sought;
 use super::spec::{Clock, Definition, File, Name, Prior, Spec};
 use crate::error::{Error, Errors};
-use formula::{Axis, Graph, Id, Symbol, syntax};
+use formula::{Axis, Call, Graph, Id, Symbol, syntax};
 use pde::State;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -280,6 +280,11 @@ impl Scope {
             Ok(rows)
         }
     }
+
+    /// The parameters that are unknowns in their own right, and not part of a function.
+    pub fn numbers(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters.iter().filter(|own| own.function.is_none())
+    }
 }
 
 /// Refuses names that are malformed, repeated, or that would make a derivative ambiguous.
@@ -335,4 +340,9 @@ fn check_names(source: &Source, spec: &Spec) -> Result<(), Error> {
         ));
     }
     errors.check()
+}
+
+/// The value of a registered function, as opposed to one of its derivatives.
+pub fn value_of(graph: &mut Graph, function: usize, arguments: Vec<Id>) -> Id {
+    graph.call(Call { function, orders: vec![0; arguments.len()], arguments })
 }

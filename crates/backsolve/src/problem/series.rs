@@ -56,7 +56,28 @@ pub struct Series {
     pub fidelity: i64,
 }
 
+impl Sigma {
+    pub fn is_stated(&self) -> bool {
+        !matches!(self, Sigma::Unstated)
+    }
+}
+
 impl Series {
+    /// Whether any reading is only a limit.
+    pub fn is_censored(&self) -> bool {
+        self.censoring.iter().any(|&side| side != 0)
+    }
+
+    /// Whether the readings are not all one number.
+    pub fn varies(&self) -> bool {
+        self.values.iter().any(|&value| value != self.values[0])
+    }
+
+    /// What messages call it.
+    pub fn subject(&self) -> String {
+        format!("`{}` in {}", self.quantity, self.file)
+    }
+
     pub fn select(&self, rows: &[usize]) -> Series {
         fn pick<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
             rows.iter().map(|&row| all[row]).collect()

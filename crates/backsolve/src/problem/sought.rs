@@ -4,12 +4,13 @@
 
 use super::lattice::{Kind, Lattice, Registered, Term};
 use super::link::{Link, linked};
-use super::scope::{Parameter, Scope};
+use super::scope::{Parameter, Scope, value_of};
 use super::spec::{Form, Name, Prior, Unknown};
 use super::{Points, Problem};
-use approx::shape::{Basis, Family, Shape, Span};
-use formula::{Axis, Binary, Break, Call, Function, Id, Node, Symbol, Uses};
+use approx::shape::{Basis, Family, Shape, Span, lattice};
+use formula::{Axis, Binary, Break, Function, Id, Node, Symbol, Uses};
 use serde::{Deserialize, Serialize};
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -144,22 +145,23 @@ impl Representation {
             Form::Chebyshev => Family::Chebyshev,
             Form::Spline | Form::Network => Family::Spline,
         };
-        let usual = [
-            if declared.form == Form::Nodal {
-                101
-            } else if family == Family::Linear {
-                25
-            } else {
-                19
-            },
-            8,
-            5,
-        ][count - 1];
-        let stated = |axis: usize| {
-            declared.size.get(axis).or(declared.size.last()).copied().filter(|_| declared.form != Form::Network)
+        let usual = match (count, declared.form) {
+            (1, Form::Nodal) => 101,
+            (1, Form::Linear) => 25,
+            (1, _) => 19,
+            (2, _) => 8,
+            _ => 5,
         };
+        let stated = |axis: usize| declared.size_along(axis).filter(|_| declared.form != Form::Network);
         let span = Span::Tensor((0..count).map(|axis| Basis::new(family, stated(axis).unwrap_or(usual))).collect());
         Representation { shape: Shape { intervals, span }, link: Some(link), ..Representation::constant(1) }
+    }
+}
+
+impl Unknown {
+    /// The link that starts a function at its guess.
+    pub fn first_link(&self) -> Link {
+        Link::new(self.range, false, self.guess, if self.guess == 0.0 { 1.0 } else { self.guess.abs() })
     }
 }
 
@@ -255,7 +257,7 @@ impl Scope {
         }
         let (Sought { representation, function, coefficients, .. }, graph) = (&self.sought[index], &mut self.graph);
         let along = arguments[0];
-        let mut sum = graph.call(Call { function: *function, orders: vec![0; arguments.len()], arguments });
+        let mut sum = value_of(graph, *function, arguments);
         let Some(link) = representation.link else {
             return if representation.is_proportional { graph.multiply(sum, along) } else { sum };
         };
@@ -296,13 +298,12 @@ impl Problem {
             let columns = self.series.iter().filter_map(|series| {
                 if series.quantity == *name { Some(&series.values[..]) } else { series.points.column(symbol?) }
             });
-            let seen = columns.flatten().fold([f64::NAN; 2], |[low, high], &value| [low.min(value), high.max(value)]);
-            self.coordinate_range(sought, argument).map_or_else(|| widened(seen), |range| range.1)
+            self.interval(sought, argument, fusion::extent(columns.flatten()))
         };
         let first = |sought: &Sought| {
-            let (declared, guess) = (&sought.declared, sought.declared.guess);
+            let (declared, link) = (&sought.declared, sought.declared.first_link());
             let intervals: Vec<[f64; 2]> = (0..declared.of.len()).map(|argument| interval(sought, argument)).collect();
-            let link = Link::new(declared.range, false, guess, if guess == 0.0 { 1.0 } else { guess.abs() });
+
             if !declared.is_large() {
                 return Representation::first(declared, intervals, link);
             }
@@ -329,6 +330,16 @@ impl Problem {
     pub(crate) fn is_spatial_field(&self, sought: &Sought) -> bool {
         sought.declared.of.iter().filter(|of| matches!(self.scope.axis(&of.name), Some(Axis::Space(_)))).count() > 1
     }
+
+    /// The interval of a function's argument: the range of its coordinate, or else one that holds what was `seen`.
+    pub(crate) fn interval(&self, sought: &Sought, argument: usize, seen: [f64; 2]) -> [f64; 2] {
+        self.coordinate_range(sought, argument).map_or_else(|| widened(seen), |range| range.1)
+    }
+
+    /// How each function is now represented.
+    pub(crate) fn representations(&self) -> Vec<Representation> {
+        self.scope.sought.iter().map(|sought| sought.representation.clone()).collect()
+    }
 }
 
 /// An interval of some length that holds these values.
@@ -338,4 +349,19 @@ pub fn widened([low, high]: [f64; 2]) -> [f64; 2] {
         _ if low.is_finite() && low != 0.0 => [low - 0.1 * low.abs(), low + 0.1 * low.abs()],
         _ => [0.0, 1.0],
     }
+}
+
+/// The ends of so many equal cells of the unit interval.
+pub fn even_shares(cells: usize) -> Vec<f64> {
+    (0..=cells).map(|k| k as f64 / cells as f64).collect()
+}
+
+/// The corners of a grid over the unit box, with so many cells along each argument.
+pub fn even_points(arguments: usize, cells: usize) -> Vec<Vec<f64>> {
+    lattice(repeat_n(even_shares(cells), arguments))
+}
+
+/// The middles of that grid's cells.
+pub fn midpoints(arguments: usize, cells: usize) -> Vec<Vec<f64>> {
+    lattice(repeat_n((0..cells).map(|k| (k as f64 + 0.5) / cells as f64).collect(), arguments))
 }

@@ -138,7 +138,7 @@ impl Outcome<'_> {
             }
             summary.tables.push(fit);
             let percent = |count: usize| significant(100.0 * count as f64 / model.len() as f64, 2);
-            let what = format!("`{}` in {}", series.quantity, series.file);
+            let what = series.subject();
             summary.fits &= *beyond as f64 <= UNREACHED * model.len() as f64 || series.role != Role::Fit;
             // Chance puts one reading in 16,000 four errors out.
             let is_chance = !self.trained.own_fits.is_empty() && *beyond <= model.len() / 2000;
@@ -197,7 +197,7 @@ impl Outcome<'_> {
             self.functions.map_or_else(|| determined(responses, study, start, &points), |own| own.determined.clone());
         self.enter_numbers(&mut summary, &noise, &determined, random);
         self.functions.into_iter().for_each(|functions| self.enter_functions(&mut summary, &noise, functions));
-        let loose: Vec<&String> = summary.unknowns.iter().filter(|own| !own.1.determined).map(|own| own.0).collect();
+        let loose = summary.undetermined();
         if !loose.is_empty() {
             summary.warnings.push(format!(
                 "The observations cannot determine {}: other laws reproduce them as well, and this is one of them. Read more quantities of each realisation, narrow the ranges, or fix an unknown.",

@@ -4,12 +4,12 @@ use super::Recovered;
 use super::field::{FieldGrid, RandomField};
 use crate::draws::histogram;
 use crate::problem::{Role, Series};
-use crate::solution::Solution;
+use crate::solution::{MOST_PLOTTED_SERIES, Solution};
 use estimate::empirical::sorted;
 use report::{Page, Plot, significant};
 
 const PLOTTED_FIELDS: usize = 8;
-const MOST_PLOTTED_SERIES: usize = 24;
+
 const MOST_POINTS: usize = 600;
 
 /// The field along its last argument, through the middle of the others: some draws, its sd, and its correlations.

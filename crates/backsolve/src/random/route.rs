@@ -76,7 +76,7 @@ impl Problem {
         let (study, has_recipe) = (Study::new(self, random)?, Recipe::of(self).is_some());
         let widest = study.cohorts.iter().map(|own| own.channels.len()).max().unwrap_or(0);
         if !self.scope.sought.is_empty() {
-            if let Some(series) = self.series.iter().find(|own| own.censoring.iter().any(|&side| side != 0)) {
+            if let Some(series) = self.series.iter().find(|own| own.is_censored()) {
                 let message = "detection limits cannot be joined with both random unknowns and unknown functions";
                 return Err(series.origin.error(
                     &self.source,

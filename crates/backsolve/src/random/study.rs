@@ -178,7 +178,7 @@ impl Study {
         }
         let shows_noise = |&index: &usize| {
             let has = |cohort: &Cohort| cohort.channels.iter().any(|channel| channel.series == index);
-            matches!(problem.series[index].sigma, Sigma::Unstated)
+            !problem.series[index].sigma.is_stated()
                 && fitted.iter().any(|cohort| cohort.channels.len() > random && has(cohort))
         };
         let noisy: Vec<usize> = (0..problem.series.len()).filter(shows_noise).collect();

@@ -3,9 +3,9 @@
 use super::network::Weighted;
 use super::{Entry, Scheme};
 use crate::error::Error;
-use crate::problem::{Declared, Form, Link, Problem, Representation, Scope, linked};
+use crate::problem::{Form, Link, Problem, Representation, Scope, linked, value_of};
 use ::scheme::Binding;
-use formula::{Call, Graph, Id};
+use formula::{Graph, Id};
 use rand::SeedableRng;
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,11 +23,6 @@ pub struct Bound {
     /// What each unknown is, and its parameters.
     pub parts: Vec<(Part, Range<usize>)>,
     pub guesses: Vec<f64>,
-}
-
-/// The link that starts a function at its guess.
-pub fn first_link(declared: &Declared) -> Link {
-    Link::new(declared.range, false, declared.guess, if declared.guess == 0.0 { 1.0 } else { declared.guess.abs() })
 }
 
 impl Bound {
@@ -68,7 +63,7 @@ impl Bound {
         let mut in_basis = |(index, Entry { declared, .. }): (usize, &Entry)| {
             let is_network = declared.form == Form::Network && intervals.is_some();
             let representation =
-                || intervals.map(|all| Representation::first(declared, all[index].clone(), first_link(declared)));
+                || intervals.map(|all| Representation::first(declared, all[index].clone(), declared.first_link()));
             (!declared.of.is_empty() && !is_network)
                 .then(|| scope.declare_function(declared, representation().as_ref()))
         };
@@ -82,7 +77,7 @@ impl Bound {
                     let network = Arc::new(Weighted::new(&own.declared.size, intervals[index].clone(), first));
                     guesses.extend(network.first_weights(&mut random));
                     let number = scope.graph.register(network.clone());
-                    (Part::Network(network, number, first_link(&own.declared)), first..guesses.len())
+                    (Part::Network(network, number, own.declared.first_link()), first..guesses.len())
                 }
                 _ => {
                     guesses.resize(first + own.count.unwrap_or(1), own.declared.guess);
@@ -111,11 +106,7 @@ impl Binding for Bound {
         match self.parts[unknown].0 {
             Part::Sought(index) => self.scope.call_function(index, arguments.to_vec()),
             Part::Network(_, function, link) => {
-                let sum = self.scope.graph.call(Call {
-                    function,
-                    orders: vec![0; arguments.len()],
-                    arguments: arguments.to_vec(),
-                });
+                let sum = value_of(&mut self.scope.graph, function, arguments.to_vec());
                 linked(link, &mut self.scope.graph, sum)
             }
             Part::Numbers => Id::ZERO,

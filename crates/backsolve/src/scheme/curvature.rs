@@ -114,10 +114,13 @@ pub fn conclude(
         };
         summary.unknowns.insert(sought.name().into(), estimate);
     }
-    let loose: Vec<&String> = summary.unknowns.iter().filter(|own| !own.1.determined).map(|own| own.0).collect();
-    summary.warnings.extend((!loose.is_empty()).then(|| {
-        format!("The loss is flat along some change of {}, so what is given rests in part on the guess.", listed(loose))
-    }));
+    let loose = summary.undetermined();
+    if !loose.is_empty() {
+        let loose = listed(loose);
+        summary.warnings.push(format!(
+            "The loss is flat along some change of {loose}, so what is given rests in part on the guess."
+        ));
+    }
     summary.derived.insert("loss".into(), Estimate { value: Some(value), determined: true, ..Estimate::default() });
     let errors = match (is_likelihood, is_smooth) {
         (true, true) => "Error bars come from the curvature of the likelihood.",
@@ -126,7 +129,6 @@ pub fn conclude(
     };
     summary.notes.push(format!("This is the minimum nearest the guess, after {evaluations} evaluations. {errors}"));
     let covariance = (has_errors && !held.contains(&true)).then_some(covariance);
-    let fitted =
-        Fitted { values: x, covariance, series: Vec::new(), network: None, draws: Vec::new(), recovered: None };
+    let fitted = Fitted { values: x, covariance, ..Fitted::default() };
     Ok(Solution { problem: problem.clone(), summary, fitted })
 }

@@ -1,14 +1,14 @@
 //! Minimises a loss that is not a sum of squares, by L-BFGS. The loss is all there is, so functions have no prior.
 
-use super::binding::{Bound, Part, first_link};
+use super::binding::{Bound, Part};
 use super::objective::{Objective, visited};
 use super::{Scheme, curvature, failed};
 use crate::calibrate::readings::Readings;
 use crate::error::Error;
-use crate::problem::{Problem, Representation, Uncertainty};
+use crate::problem::{Problem, Representation, Uncertainty, even_points};
 use crate::{Progress, Solution};
 use ::scheme::Plan;
-use approx::shape::{Features, Shape, Span, lattice};
+use approx::shape::{Features, Shape, Span};
 use estimate::lbfgs::{self, Stop};
 use estimate::link::Link;
 use formula::Function;
@@ -207,8 +207,7 @@ fn as_problem(
             &Part::Sought(index) => representations.push(objective.bound.scope.sought[index].representation.clone()),
             Part::Network(network, ..) => {
                 let count = [200, 40, 12][network.intervals.len() - 1];
-                let points =
-                    lattice(network.intervals.iter().map(|_| (0..=count).map(|k| k as f64 / count as f64).collect()));
+                let points = even_points(network.intervals.len(), count);
                 let shape = Shape {
                     intervals: network.intervals.clone(),
                     span: Span::Network(Features::new(&network.network, &x[range.clone()], &points)),
@@ -223,7 +222,7 @@ fn as_problem(
                 );
                 representations.push(Representation {
                     shape,
-                    ..Representation::first(&own.declared, network.intervals.clone(), first_link(&own.declared))
+                    ..Representation::first(&own.declared, network.intervals.clone(), own.declared.first_link())
                 });
             }
         }

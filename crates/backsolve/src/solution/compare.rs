@@ -53,7 +53,7 @@ pub struct Compared {
 impl Solution {
     /// The fitted readings, whatever their order and the names of their tables and columns.
     fn fingerprint(&self) -> Vec<(u64, i8)> {
-        let fitted = self.problem.series.iter().filter(|series| series.role == Role::Fit);
+        let fitted = self.problem.fitted_series();
         let readings = fitted.flat_map(|series| series.values.iter().zip(&series.censoring));
         let mut readings: Vec<_> = readings.map(|(value, &side)| ((value + 0.0).to_bits(), side)).collect();
         readings.sort_unstable();

@@ -5,8 +5,7 @@ use super::summary::FunctionFit;
 use crate::error::Error;
 use crate::forward::{Forward, Query};
 use crate::predict::Predicted;
-use crate::problem::{Points, Problem, Sought};
-use approx::shape::lattice;
+use crate::problem::{Points, Problem, Sought, even_points};
 use estimate::smoothness::Kernel;
 use formula::{Node, Uses};
 use report::{Plot, significant};
@@ -33,15 +32,11 @@ impl Solution {
     }
 
     /// Each unknown function on a grid over its intervals.
-    pub(crate) fn sampled_functions(&self) -> Result<Vec<Sampled<'_>>, Error> {
+    pub(crate) fn sampled_functions<'a>(&'a self) -> Result<Vec<Sampled<'a>>, Error> {
         let mut problem = self.problem.clone();
-        let sample = |(index, (sought, fit))| {
-            let shape: &approx::shape::Shape = &(sought as &Sought).representation.shape;
-            let count = INTERVALS[shape.intervals.len() - 1];
-            let columns = shape.columns(&lattice(
-                shape.intervals.iter().map(|_| (0..=count).map(|k| k as f64 / count as f64).collect()),
-            ));
-            let columns = self.within_mesh(sought, columns);
+        let sample = |(index, (sought, fit)): (usize, (&'a Sought, &'a FunctionFit))| {
+            let (shape, arguments) = (&sought.representation.shape, sought.declared.of.len());
+            let columns = self.within_mesh(sought, shape.columns(&even_points(arguments, INTERVALS[arguments - 1])));
             let predicted = self.function_at(&mut problem, index, &columns)?;
             Ok(Sampled { sought, fit, columns, predicted })
         };
@@ -166,8 +161,7 @@ impl Sampled<'_> {
         let along = &self.fit.of[last];
         let mut plot = Plot::new(&format!("{name}, with its 95% band"), &along.name, name);
         let (values, low, high) = (&self.predicted.values, self.band(-1.0), self.band(1.0));
-        let [least, most] =
-            [f64::min, f64::max].map(|pick| low.iter().chain(&high).chain(values).copied().fold(f64::NAN, pick));
+        let [least, most] = fusion::extent(low.iter().chain(&high).chain(values));
         plot = if least > 0.0 && most > 30.0 * least && self.sought.link().curve == crate::problem::Curve::Exponential {
             plot.log_y()
         } else {

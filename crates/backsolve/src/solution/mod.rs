@@ -11,9 +11,10 @@ mod wording;
 
 pub(crate) use checkpoint::Checkpoint;
 pub use compare::{Compared, Comparison, compare};
+pub(crate) use page::MOST_PLOTTED_SERIES;
 
 use crate::error::Error;
-use crate::problem::{Problem, Representation, Source};
+use crate::problem::{Problem, Representation, Series, Source};
 use estimate::covariance::Covariance;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -148,7 +149,7 @@ impl Solution {
     /// Every reading beside the model's value for it.
     pub fn readings(&self) -> Result<Table, Error> {
         let series = &self.problem.series;
-        let text = |of: &dyn Fn(&crate::problem::Series) -> &String| {
+        let text = |of: &dyn Fn(&Series) -> &String| {
             Column::Text(series.iter().flat_map(|own| vec![of(own).clone(); own.values.len()]).collect())
         };
         let numbers = |of: &dyn Fn(usize, usize) -> f64| {
@@ -168,7 +169,7 @@ impl Solution {
         }
         columns.push(("observed quantity".into(), text(&|own| &own.quantity)));
         columns.push(("observed value".into(), Column::Numbers(numbers(&|own, row| series[own].values[row]))));
-        if series.iter().flat_map(|own| &own.censoring).any(|&side| side != 0) {
+        if series.iter().any(Series::is_censored) {
             let sides = series
                 .iter()
                 .flat_map(|own| &own.censoring)
@@ -176,7 +177,7 @@ impl Solution {
             columns.push(("censored".into(), Column::Text(sides.collect())));
         }
         if series.iter().any(|own| own.role == summary::Role::Outlying) {
-            let mark = |own: &crate::problem::Series| if own.role == summary::Role::Outlying { "yes" } else { "" };
+            let mark = |own: &Series| if own.role == summary::Role::Outlying { "yes" } else { "" };
             let marks = series.iter().flat_map(|own| vec![mark(own).into(); own.values.len()]);
             columns.push(("set aside".into(), Column::Text(marks.collect())));
         }

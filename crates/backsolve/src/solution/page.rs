@@ -9,12 +9,12 @@ use crate::forward::Query;
 use crate::predict::{Accuracy, Predicted};
 use crate::problem::{Points, Role, Series};
 use formula::Symbol;
-use report::{Page, Plot, Tone, significant};
+use report::{Page, Plot, Tone};
 
 /// A series with more lines than this is shown as model against reading.
 const MOST_LINES: usize = 8;
 const CURVE_POINTS: usize = 120;
-const MOST_PLOTTED_SERIES: usize = 24;
+pub const MOST_PLOTTED_SERIES: usize = 24;
 
 /// How one series is drawn: the column along its x axis, its lines, and the model's curves.
 struct Layout {
@@ -35,8 +35,8 @@ impl Solution {
         // A line that begins `#:` names the schema for an editor.
         let first_line = source.text.lines().find(|line| !line.starts_with("#:"));
         let mut page = Page::new(first_line.and_then(|line| line.strip_prefix("# ")).unwrap_or(&source.name));
-        let determined = summary.unknowns.values().all(|estimate| estimate.determined);
-        match (summary.fits, determined) {
+
+        match (summary.fits, summary.undetermined().is_empty()) {
             (false, _) => page.verdict(Tone::Bad, "The fit converged, but the model does not describe the data."),
             (_, false) => {
                 page.verdict(Tone::Caution, "The fit converged, but the data do not determine every unknown.")
@@ -50,11 +50,8 @@ impl Solution {
             page.verdict(Tone::Caution, warning);
         }
         page.heading("Estimates");
-        for (title, estimates) in [("unknown", &summary.unknowns), ("derived", &summary.derived)]
-            .into_iter()
-            .filter(|pair| !pair.1.is_empty())
-        {
-            page.table(&[title, "value ± sd", "95% interval", ""], &Summary::estimate_rows(estimates));
+        for (headings, rows) in summary.estimate_tables() {
+            page.table(&headings, &rows);
         }
         if let Some(functions) = self.sampled_functions().ok().filter(|functions| !functions.is_empty()) {
             let unmapped =
@@ -136,8 +133,7 @@ impl Solution {
                 curves: Points::new(0),
             };
         };
-        let mut sorted = column.to_vec();
-        sorted.sort_by(f64::total_cmp);
+        let sorted = estimate::empirical::sorted(column.to_vec());
         let (mut low, middle, mut high) = (sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]);
         let logarithmic = low > 0.0 && high > 100.0 * low && middle < 0.1 * high;
         if let Some((_, [start, end])) =
@@ -229,10 +225,7 @@ impl Solution {
             };
             let setting = |(symbol, values): &(Symbol, Vec<f64>)| {
                 let (name, value) = (self.name_of(*symbol), values[line[0]]);
-                format!(
-                    "{name} = {}",
-                    self.problem.scope.labels.label(name, value).map_or_else(|| significant(value, 4), String::from)
-                )
+                format!("{name} = {}", self.problem.scope.labels.shown(name, value, 4))
             };
             let label = series.points.columns.iter().filter(differs).map(setting).collect::<Vec<_>>().join(", ");
             let x = pick(column.unwrap_or(model));

@@ -27,7 +27,7 @@ impl Problem {
 
     fn resumed_names(&self) -> Vec<&str> {
         let Some(earlier) = &self.source.earlier else { return Vec::new() };
-        let numbers = self.scope.parameters.iter().filter(|own| own.function.is_none()).map(|own| &own.name[..]);
+        let numbers = self.scope.numbers().map(|own| &own.name[..]);
         let names = numbers.chain(self.scope.sought.iter().map(Sought::name));
         names.filter(|name| earlier.typical_value(name).is_some()).collect()
     }

@@ -3,6 +3,7 @@
 pub use crate::pinn::{Network, Relation};
 pub use crate::problem::Role;
 pub use crate::random::{Distribution, Figure, RandomField};
+use estimate::smoothness::Choice;
 use indexmap::IndexMap;
 pub use pinn::{Link, Round};
 use serde::{Deserialize, Serialize};
@@ -115,6 +116,13 @@ impl FunctionFit {
             edges: Vec::new(),
             table: format!("function-{}-{}.csv", index + 1, sought.name()),
         }
+    }
+
+    /// Notes the prior that was chosen, once. Its lengths are shares of the intervals.
+    pub(crate) fn note_prior(&mut self, prior: &Choice) {
+        self.amplitude = prior.amplitude;
+        self.smoothness = Some(prior.kernel.smoothness()).filter(|smoothness| smoothness.is_finite());
+        self.of.iter_mut().zip(prior.kernel.lengths()).for_each(|(argument, share)| argument.length *= share);
     }
 }
 
@@ -252,5 +260,10 @@ impl Summary {
     /// The text of `result.json`.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).unwrap_or_default()
+    }
+
+    /// The names of the unknowns that the data do not determine.
+    pub(crate) fn undetermined(&self) -> Vec<&String> {
+        self.unknowns.iter().filter(|own| !own.1.determined).map(|own| own.0).collect()
     }
 }

@@ -2,7 +2,6 @@
 
 use super::summary::{Argument, Balance, Bound, Discretisation, Estimate, FunctionFit, Role, Summary, TableFit};
 use crate::text::columns;
-use indexmap::IndexMap;
 use report::{printable, significant, with_error};
 use std::fmt;
 
@@ -68,8 +67,14 @@ impl Estimate {
 }
 
 impl Summary {
-    pub(crate) fn estimate_rows(estimates: &IndexMap<String, Estimate>) -> Vec<Vec<String>> {
-        estimates.iter().map(|(name, own)| vec![name.clone(), own.show(), own.show_interval(), own.remark()]).collect()
+    /// The headings and the rows of the unknowns, and of the derived numbers, where there are any.
+    pub(crate) fn estimate_tables(&self) -> impl Iterator<Item = ([&str; 4], Vec<Vec<String>>)> {
+        let row = |(name, own): (&String, &Estimate)| vec![name.clone(), own.show(), own.show_interval(), own.remark()];
+        let filled =
+            [("unknown", &self.unknowns), ("derived", &self.derived)].into_iter().filter(|own| !own.1.is_empty());
+        filled.map(move |(title, estimates)| {
+            ([title, "value ± sd", "95% interval", ""], estimates.iter().map(row).collect())
+        })
     }
 
     pub(crate) const TABLE_HEADINGS: [&str; 6] = ["table", "quantity", "readings", "rms residual", "R²", "sigma"];
@@ -135,14 +140,8 @@ impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let but = if self.fits { "" } else { ", but the model does not fit the data" };
         writeln!(out, "Converged in {} s{but}.\n", significant(self.seconds, 2))?;
-        for (title, estimates) in
-            [("unknown", &self.unknowns), ("derived", &self.derived)].into_iter().filter(|pair| !pair.1.is_empty())
-        {
-            writeln!(
-                out,
-                "{}",
-                columns(&[title, "value ± sd", "95% interval", ""], &Summary::estimate_rows(estimates))
-            )?;
+        for (headings, rows) in self.estimate_tables() {
+            writeln!(out, "{}", columns(&headings, &rows))?;
         }
         writeln!(out, "{}", columns(&Summary::TABLE_HEADINGS, &self.table_rows()))?;
         let mut remarks = self.warnings.iter().cloned().chain(self.remarks());

@@ -54,9 +54,8 @@ impl Problem {
             let lines: Vec<String> = series.lines.iter().take(20).map(usize::to_string).collect();
             let more = if series.lines.len() > lines.len() { ", …" } else { "" };
             format!(
-                "`{}` in {} lies far from the fit on line {}{more}, which was set aside.",
-                series.quantity,
-                series.file,
+                "{} lies far from the fit on line {}{more}, which was set aside.",
+                series.subject(),
                 lines.join(", ")
             )
         });
@@ -133,7 +132,7 @@ impl Problem {
             self.spec.options.uncertainty = Uncertainty::None;
             for series in &mut self.series {
                 series.tolerant = true;
-                if matches!(series.sigma, Sigma::Unstated) {
+                if !series.sigma.is_stated() {
                     series.sigma = Sigma::Stated(vec![FIRST_NOISE * central_range(series); series.values.len()]);
                 }
             }

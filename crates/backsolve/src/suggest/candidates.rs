@@ -4,11 +4,11 @@ use super::{Linear, Request, unknown_name};
 use crate::calibrate::readings::spread;
 use crate::error::{Error, listed};
 use crate::forward::Query;
-use crate::problem::{Points, Problem, Quantity, Role, Sheet};
+use crate::problem::{Points, Problem, Quantity, Sheet};
 use crate::solution::Solution;
 use estimate::design::{rounded, scattered};
 use estimate::empirical::{quantile, sorted};
-use formula::{Node, Symbol, Uses};
+use formula::{Node, Symbol};
 use report::significant;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -48,7 +48,7 @@ impl Solution {
     }
 
     fn observed(&self) -> Vec<(String, Option<f64>)> {
-        let fitted = self.problem.series.iter().filter(|series| series.role == Role::Fit);
+        let fitted = self.problem.fitted_series();
         let names: indexmap::IndexSet<&String> = fitted.map(|series| &series.quantity).collect();
         names.into_iter().map(|name| (name.clone(), None)).collect()
     }
@@ -173,8 +173,7 @@ impl Candidates {
     fn at(solution: &Solution, request: &Request, all: &Points, sheet: Option<&Sheet>) -> Result<Candidates, Error> {
         let (problem, x) = (&solution.problem, &solution.fitted.values);
         let observe = if request.observe.is_empty() { solution.observed() } else { request.observe.clone() };
-        let informs = |own: &&Quantity| problem.scope.graph.uses(own.formula).any(Uses::STATE | Uses::PARAMETER);
-        let known: Vec<&Quantity> = problem.quantities.iter().filter(informs).collect();
+        let known: Vec<&Quantity> = problem.observables().collect();
         let mut sets = Vec::new();
         for (name, _) in &observe {
             let names: Vec<&str> = known.iter().map(|own| &own.name[..]).collect();

@@ -7,6 +7,7 @@
 use super::descent::{Descent, Fit};
 use super::layout::Layout;
 use super::response::Linearisation;
+use crate::calibrate::only;
 use crate::calibrate::readings::Readings;
 use crate::error::Error;
 use crate::forward::{Forward, Query};
@@ -14,7 +15,7 @@ use crate::problem::Problem;
 use crate::solution::Solution;
 use estimate::covariance::Covariance;
 use estimate::linear::{Triangle, triangle};
-use estimate::smoothness::{Choice, Selection};
+use estimate::smoothness::Choice;
 use estimate::spectral::{Posterior, Response};
 use faer::MatRef;
 use formula::{Call, Id, Node, Symbol, Uses};
@@ -70,37 +71,23 @@ impl Kept {
         {
             return Err(Error::input("the saved fields do not match their problem", "solve the problem again"));
         }
-        let (forward, parameters) = (problem.fitted_forward(&readings)?, &layout.parameters(x, &self.weights));
+        let forward = problem.fitted_forward(&readings)?;
         let fit = Fit {
             held: None,
             numbers: x.to_vec(),
             weights: self.weights.clone(),
-            selections: self
-                .choices
-                .iter()
-                .map(|own| Selection { choices: vec![(own.clone(), 1.0)], noise: 1.0 })
-                .collect(),
+            selections: self.choices.iter().cloned().map(only).collect(),
             sigmas: self.sigmas.clone(),
             levels: Vec::new(),
             defects: vec![0.0; readings.rows],
         };
-        let (resolutions, visited) = (self.adapted(&problem, &forward, parameters)?, Default::default());
-        let descent =
-            Descent { readings: &readings, forward: &forward, layout: &layout, resolutions, fit, visited, work: 0.0 };
-        let at = Linearisation::new(&forward, &layout, &descent.resolutions, parameters);
-        let point =
-            at.and_then(|at| descent.linearise(at, &descent.fit.numbers, None)).map_err(|own| descent.failed(own))?;
+        let resolutions =
+            problem.adapted(&forward, self.tolerance, &layout.parameters(x, &self.weights), "at these values")?;
+        let descent = Descent::new(&readings, &forward, &layout, resolutions, fit);
+        let point = descent.here(None)?;
         let posterior = descent.posterior(&point, descent.variances())?;
         let covariance = descent.covariance(&point, &posterior);
         Ok(self.linear.get_or_init(|| (point.response, posterior, covariance)))
-    }
-
-    fn adapted(&self, problem: &Problem, forward: &Forward, parameters: &[f64]) -> Result<Vec<Resolution>, Error> {
-        let mut resolutions = forward.resolutions(self.tolerance);
-        forward
-            .evaluate(&mut resolutions, true, parameters, false)
-            .map_err(|own| problem.explain_failure(&own, "at these values"))?;
-        Ok(resolutions)
     }
 }
 
@@ -171,7 +158,7 @@ impl Problem {
             (layout.parameters(x, &kept.weights), (0..query.points.rows).collect());
         for rows in rows.chunks(((32 << 20) / layout.modes).clamp(16, MOST_TOGETHER)) {
             let forward = Forward::new(&problem, &[Query { points: &query.points.select(rows), ..query }])?;
-            let resolutions = kept.adapted(&problem, &forward, &parameters)?;
+            let resolutions = problem.adapted(&forward, kept.tolerance, &parameters, "at these values")?;
             let failed = |failure| problem.explain_failure(&failure, "at these values");
             let at = Linearisation::new(&forward, &layout, &resolutions, &parameters).map_err(failed)?;
             take(&at.values, at.slopes(&vec![1.0; rows.len()], None, 0).map_err(failed)?.as_ref());

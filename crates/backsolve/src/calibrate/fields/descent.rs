@@ -5,10 +5,10 @@
 use super::layout::Layout;
 use super::response::{Linearisation, MOST_PLAIN};
 use crate::Progress;
-use crate::calibrate::readings::{Readings, misfit};
+use crate::calibrate::objective::misfits;
+use crate::calibrate::readings::Readings;
 use crate::error::Error;
 use crate::forward::Forward;
-use crate::problem::Sigma;
 use estimate::linear::{dot, orthonormal_rest};
 use estimate::noise::{self, Level};
 use estimate::smoothness::Selection;
@@ -61,8 +61,6 @@ pub struct Descent<'a> {
     pub resolutions: Vec<Resolution>,
     pub fit: Fit,
     pub visited: Visited,
-    /// The operations of the latest solve that adapted the mesh.
-    pub work: f64,
 }
 
 impl Point {
@@ -86,7 +84,17 @@ impl Point {
     }
 }
 
-impl Descent<'_> {
+impl<'a> Descent<'a> {
+    pub fn new(
+        readings: &'a Readings<'a>,
+        forward: &'a Forward,
+        layout: &'a Layout,
+        resolutions: Vec<Resolution>,
+        fit: Fit,
+    ) -> Self {
+        Descent { readings, forward, layout, resolutions, fit, visited: Visited::default() }
+    }
+
     pub fn parameters(&self) -> Vec<f64> {
         self.layout.parameters(&self.fit.numbers, &self.fit.weights)
     }
@@ -104,20 +112,14 @@ impl Descent<'_> {
         let parameters = self.parameters();
         let evaluation =
             self.forward.evaluate(&mut self.resolutions, true, &parameters, false).map_err(|own| self.failed(own))?;
-        (self.visited, self.work) = (evaluation.visited, evaluation.work);
+        self.visited = evaluation.visited;
         Ok(())
     }
 
     /// Each reading's residual, and that residual's slope in the model's value.
     pub fn misfits(&self, values: &[f64]) -> (Vec<f64>, Vec<f64>) {
-        let rows = self
-            .readings
-            .groups
-            .iter()
-            .flat_map(|group| group.rows.clone().enumerate().map(move |own| (group.series, own)));
-        let each =
-            rows.map(|(series, (k, row))| misfit(series, k, values[row] + self.fit.defects[row], self.fit.sigmas[row]));
-        each.map(<(f64, f64)>::from).unzip()
+        let corrected = |row: usize| values[row] + self.fit.defects[row];
+        misfits(self.readings, corrected, &self.fit.sigmas).map(<(f64, f64)>::from).unzip()
     }
 
     /// The response at a solved point. Earlier `combinations` of the readings serve again if they are given.
@@ -248,7 +250,7 @@ impl Descent<'_> {
     /// which the errors count as wider for this step, and how much any prior has changed.
     fn choose_priors(&mut self, point: &mut Point, rms: f64, may_climb: bool) -> (f64, f64) {
         let (groups, mut widening, mut change) = (&self.readings.groups, self.temper(point, rms), 0.0_f64);
-        let is_unstated = groups.iter().all(|group| matches!(group.series.sigma, Sigma::Unstated));
+        let is_unstated = groups.iter().all(|group| !group.series.sigma.is_stated());
         let least = groups
             .iter()
             .map(|group| LEAST_NOISE * group.scale / self.fit.sigmas[group.rows.start])
@@ -367,8 +369,7 @@ impl Descent<'_> {
                 sigmas.copy_from_slice(&wanted);
                 has_changed = true;
             }
-            *level = matches!(group.series.sigma, Sigma::Unstated)
-                .then_some(Level { sigma: sigmas[0], freedom: freedom.max(2.0) });
+            *level = (!group.series.sigma.is_stated()).then_some(Level { sigma: sigmas[0], freedom: freedom.max(2.0) });
         }
         has_changed
     }

@@ -15,13 +15,14 @@ mod survey;
 pub(crate) use band::Kept;
 
 use super::functions::Start;
+use super::only;
 use super::readings::Readings;
 use crate::Progress;
 use crate::error::Error;
 use crate::problem::{Kind, Problem, Representation, Sought, Term, widened};
 use crate::solution::Solution;
 use descent::{Descent, Fit, Point};
-use estimate::smoothness::{Choice, Kernel, Selection};
+use estimate::smoothness::{Choice, Kernel};
 use estimate::spectral::{Posterior, modes_for};
 use layout::Layout;
 use outcome::Checked;
@@ -68,16 +69,8 @@ impl Problem {
             let forward = problem.fitted_forward(&readings)?;
             let tolerance =
                 (0.03 * (readings.rows as f64).sqrt() / readings.signal(&stage.fit.sigmas)).clamp(1e-6, 3e-3);
-            let (resolutions, fit, visited) = (forward.resolutions(tolerance), stage.fit.clone(), Default::default());
-            let mut descent = Descent {
-                readings: &readings,
-                forward: &forward,
-                layout: &layout,
-                resolutions,
-                fit,
-                visited,
-                work: 0.0,
-            };
+            let mut descent =
+                Descent::new(&readings, &forward, &layout, forward.resolutions(tolerance), stage.fit.clone());
             let mut next = None;
             let settled = descent.refine(progress, &mut |descent, point, posterior| {
                 next = stage.improved(descent, point, posterior).filter(|_| count < MOST_STAGES);
@@ -86,7 +79,7 @@ impl Problem {
             stage.fit = descent.fit.clone();
             match settled {
                 Some((point, checked)) if !stage.is_draft => return descent.conclude(point, checked, progress),
-                Some(_) => stage = stage.represented(stage.representations(), false)?,
+                Some(_) => stage = stage.represented(stage.problem.representations(), false)?,
                 None => stage = stage.represented(next.unwrap_or_default(), stage.is_draft)?,
             }
         }
@@ -117,12 +110,8 @@ impl Stage {
         let is_draft = is_fine || problem.scope.sought.iter().any(|sought| sought.declared.is_large());
         let problem = Stage::sized(&problem.drafted(is_fine), representations, is_draft)?;
         let (layout, readings) = (Layout::new(&problem), Readings::new(&problem));
-        let first = |piece: &layout::Piece| Selection {
-            choices: vec![(
-                Choice { kernel: Kernel::nearest(2.5, piece.block.counts.iter().map(|_| 0.25)), amplitude: 0.5 },
-                1.0,
-            )],
-            noise: 1.0,
+        let first = |piece: &layout::Piece| {
+            only(Choice { kernel: Kernel::nearest(2.5, piece.block.counts.iter().map(|_| 0.25)), amplitude: 0.5 })
         };
         let fit = Fit {
             numbers: start.numbers_for(&problem),
@@ -150,10 +139,6 @@ impl Stage {
         problem.represented(representations)
     }
 
-    fn representations(&self) -> Vec<Representation> {
-        self.problem.scope.sought.iter().map(|sought| sought.representation.clone()).collect()
-    }
-
     /// The same fit, carried to other representations.
     fn represented(&self, representations: Vec<Representation>, is_draft: bool) -> Result<Stage, Error> {
         let base = self.problem.drafted(is_draft && self.problem.source.is_draft);
@@ -170,7 +155,7 @@ impl Stage {
     /// Representations with more detail where the data use the highest modes, or on the states that the solution
     /// now visits. `None` if these serve.
     fn improved(&self, descent: &Descent, point: &Point, posterior: &Posterior) -> Option<Vec<Representation>> {
-        let (problem, mut representations) = (&self.problem, self.representations());
+        let (problem, mut representations) = (&self.problem, self.problem.representations());
         let (mut has_changed, mut modes) = (false, descent.layout.modes);
         let most_modes = match descent.forward.has_adjoint() {
             _ if point.rows() + 64 > MOST_COMBINATIONS => 0,
@@ -210,12 +195,12 @@ impl Stage {
 
     /// Detail is of no use beyond a stated size, or beyond what a fixed mesh can see.
     fn most_detail(&self, sought: &Sought, term: &Term, axis: usize) -> usize {
-        let (problem, size) = (&self.problem, &sought.declared.size);
+        let problem = &self.problem;
         let is_transient = problem.equations.start.is_some() && problem.scope.spaces().len() > 1;
         let usual = MOST_DETAIL[usize::from(is_transient)][term.detail.len() - 1];
-        let stated = size.get(axis).or(size.last()).filter(|_| matches!(term.kind, Kind::Own));
+        let stated = sought.declared.size_along(axis).filter(|_| matches!(term.kind, Kind::Own));
         let seen = problem.fixed_nodes().filter(|_| problem.space_axis(sought, axis).is_some());
-        let most = stated.map_or(usual, |&size| if self.is_draft { usual.min(size) } else { size }.saturating_sub(3));
+        let most = stated.map_or(usual, |size| if self.is_draft { usual.min(size) } else { size }.saturating_sub(3));
         most.min(seen.unwrap_or(usize::MAX))
     }
 }

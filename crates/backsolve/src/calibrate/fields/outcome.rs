@@ -8,9 +8,9 @@ use crate::Progress;
 use crate::calibrate::readings::{Readings, spread};
 use crate::calibrate::{Evidence, conclude_from, verdict};
 use crate::error::Error;
-use crate::problem::{Kind, Sigma, Uncertainty};
+use crate::problem::{Kind, Uncertainty};
 use crate::solution::Solution;
-use crate::solution::summary::{Estimate, FunctionFit, Summary};
+use crate::solution::summary::{Estimate, Summary};
 use estimate::covariance::Covariance;
 use estimate::linear::{Linearised, triangle};
 use estimate::spectral::Posterior;
@@ -120,7 +120,7 @@ impl Descent<'_> {
             faer::concat![[by_reading], [by_row.subrows(rows, by_row.nrows() - rows)], [modes.subcols(0, count)]];
         // The verdict weighs the residuals against the errors as stated, where the fit has had to widen them.
         let mut sigmas = self.fit.sigmas.clone();
-        for group in self.readings.groups.iter().filter(|group| !matches!(group.series.sigma, Sigma::Unstated)) {
+        for group in self.readings.groups.iter().filter(|group| group.series.sigma.is_stated()) {
             let stated = self.readings.problem.sigmas(&group.series.sigma, &values[group.rows.clone()]);
             sigmas[group.rows.clone()]
                 .iter_mut()
@@ -229,20 +229,13 @@ impl Descent<'_> {
             };
             *determined = !is_loose(sought.coefficients.start);
             loose.extend((!*determined).then(|| sought.name().into()));
-            let (choice, term) = (&selection.choices[0].0, &sought.terms()[0]);
+            let term = &sought.terms()[0];
+            fit.note_prior(&selection.choices[0].0);
+            (fit.coefficients, fit.resolved) = (term.shape.size(), Some(resolved + 1.0));
             let visited = self.visited.of(term.first, fit.of.len());
-            for (axis, (argument, length)) in fit.of.iter_mut().zip(choice.kernel.lengths()).enumerate() {
-                argument.length *= length;
+            for (axis, argument) in fit.of.iter_mut().enumerate() {
                 argument.visited = problem.coordinate_range(sought, axis).map_or(visited[axis], |range| range.1);
             }
-            let smoothness = Some(choice.kernel.smoothness()).filter(|smoothness| smoothness.is_finite());
-            *fit = FunctionFit {
-                coefficients: term.shape.size(),
-                resolved: Some(resolved + 1.0),
-                smoothness,
-                amplitude: choice.amplitude,
-                ..fit.clone()
-            };
             let statistics = &mut summary.statistics;
             statistics.rank += resolved.round() as usize;
             statistics.aic += 2.0 * resolved;

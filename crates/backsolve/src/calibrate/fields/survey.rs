@@ -4,7 +4,7 @@
 //! the evidence chooses as it does the field's own. So an unrelated map is left out by itself.
 
 use super::FIRST_DETAIL;
-use crate::problem::{Kind, Known, Problem, Role, Series, Sought, Term, widened};
+use crate::problem::{Kind, Known, Problem, Role, Series, Sought, Term, midpoints, widened};
 use approx::shape::{Basis, Family, Shape, Span, smooth};
 
 /// With fewer values a table is no map.
@@ -21,7 +21,7 @@ impl Problem {
             series.role == Role::LowFidelity
                 && series.quantity == sought.name()
                 && series.values.len() >= LEAST_VALUES
-                && series.values.iter().any(|&value| value != series.values[0])
+                && series.varies()
                 && (0..sought.declared.of.len()).all(has_column)
         };
         self.series.iter().filter(is_map)
@@ -54,7 +54,7 @@ pub fn terms(problem: &Problem, sought: &Sought, series: &Series, intervals: &[[
         plain.0
     };
     let (shape, coefficients) = smooth(intervals.to_vec(), &columns, &scores);
-    let range = widened(coefficients.iter().fold([f64::NAN; 2], |[low, high], &own| [low.min(own), high.max(own)]));
+    let range = widened(fusion::extent(&coefficients));
     let relation = Term::new(
         Kind::Through(Known { shape, coefficients: coefficients.into() }),
         vec![range],
@@ -79,10 +79,7 @@ fn gaps(problem: &Problem, intervals: &[[f64; 2]], columns: &[&[f64]]) -> Option
         shape.pull_back(&[0; 3][..columns.len()], columns, &vec![1.0 / count as f64; count], &mut sums);
         sums
     };
-    let steps = 2 * basis.cells();
-    let mut even = shape.columns(&approx::shape::lattice(
-        intervals.iter().map(|_| (0..steps).map(|k| (k as f64 + 0.5) / steps as f64).collect()),
-    ));
+    let mut even = shape.columns(&midpoints(intervals.len(), 2 * basis.cells()));
     if let Some(mesh) = problem.equations.mesh.as_ref().filter(|mesh| mesh.dimension() == even.len()) {
         let is_inside =
             |row: usize| mesh.locate(std::array::from_fn(|axis| even.get(axis).map_or(0.0, |own| own[row]))).is_some();

@@ -7,7 +7,7 @@ use super::start::Start;
 use crate::calibrate::objective::append_priors;
 use crate::calibrate::refine::Refined;
 use crate::error::Error;
-use crate::problem::{Form, Problem, Representation, Sigma};
+use crate::problem::{Form, Problem, Representation};
 use estimate::linear::Linearised;
 use estimate::smoothness::Block;
 use faer::Mat;
@@ -23,7 +23,7 @@ pub fn first_functions(
     reshape: impl Fn(usize, &mut Representation),
 ) -> Result<(Problem, Vec<f64>, Vec<Block>), Error> {
     let stage = Start::best(problem)?.stage(false)?;
-    let mut representations = stage.representations();
+    let mut representations = stage.problem.representations();
     representations.iter_mut().enumerate().for_each(|(index, own)| reshape(index, own));
     let stage = stage.represented(representations)?;
     let blocks = stage.blocks();
@@ -78,7 +78,7 @@ impl Smoothness {
         if !self.blocks.is_empty() {
             let problem = &self.stage.problem;
             let data = without_priors(linearised, &problem.unknowns(), &self.blocks);
-            let is_unstated = problem.series.iter().all(|series| matches!(series.sigma, Sigma::Unstated));
+            let is_unstated = problem.series.iter().all(|series| !series.sigma.is_stated());
             self.stage.x = x.to_vec();
             let noise = if is_unstated { NOISE_RANGE } else { [1.0; 2] };
             self.stage.reselect(&data, &self.blocks, &mut self.rows, readings as f64, noise);

@@ -5,7 +5,7 @@
 //! steps follow the step, so its position is found as exactly as any number.
 
 use super::WORTHWHILE;
-use super::stage::{Stage, block, smooth_part};
+use super::stage::{Stage, block, smooth_part, through};
 use estimate::smoothness::{Choice, Kernel};
 
 const MOST_EDGES: usize = 8;
@@ -51,7 +51,7 @@ fn with_edge(stage: &Stage, index: usize) -> Option<Stage> {
         ((0..=steepest).rev().take_while(is_flank).last()?, (steepest..SAMPLES).take_while(is_flank).last()? + 1);
     let (position, height) = (0.5 * (grid[0][steepest] + grid[0][steepest + 1]), values[last] - values[first]);
 
-    let mut representations = stage.representations();
+    let mut representations = stage.problem.representations();
     representations[index].edges.push(position);
     let mut trial = stage.represented(representations).ok()?;
     let new = &trial.problem.scope.sought[index];
@@ -60,7 +60,7 @@ fn with_edge(stage: &Stage, index: usize) -> Option<Stage> {
     let flanks = [nodes[0].iter().map(|node| node.clamp(grid[0][first], grid[0][last])).collect()];
     let rest = smooth_part(sought, &stage.x, &nodes).into_iter().zip(smooth_part(sought, &stage.x, &flanks));
     let rest: Vec<f64> = rest.map(|(whole, rise)| whole - (rise - values[first]) + 0.5 * height).collect();
-    trial.x[new.coefficients.clone()].copy_from_slice(block.coefficients(approx::dense::column(&rest)).col_as_slice(0));
+    trial.x[new.coefficients.clone()].copy_from_slice(&through(&block, &rest));
     trial.x[new.parameters().end - 1] = height;
     // A stiff start keeps the smooth part from taking the step's work back.
     trial.selections[index].choices[0].0 = Choice { kernel: Kernel::first(1), amplitude: 0.2 * height.abs() };

@@ -94,7 +94,7 @@ impl Stage {
 
     /// The stage on the intervals that the solution now visits, if they differ from its own.
     fn over_visited_states(&self) -> Result<Option<Stage>, Error> {
-        let mut representations = self.representations();
+        let mut representations = self.problem.representations();
         let mut moved = false;
         for ((sought, representation), visited) in
             self.problem.scope.sought.iter().zip(&mut representations).zip(&self.visited)
@@ -116,7 +116,7 @@ impl Stage {
     /// The stage with one function's cells halved, if the user left its size open and it may be too small.
     fn enlarged(&self, index: usize) -> Option<Stage> {
         let sought = &self.problem.scope.sought[index];
-        let mut representations = self.representations();
+        let mut representations = self.problem.representations();
         let Span::Tensor(bases) = &mut representations[index].shape.span else { return None };
         let growth = [2.0, 1.6, 1.5][bases.len() - 1];
         bases.iter_mut().for_each(|basis| {

@@ -4,7 +4,7 @@
 
 use super::stage::{Stage, smooth_part};
 use crate::error::Error;
-use crate::problem::Form;
+use crate::problem::{Form, even_points, even_shares};
 use approx::dense::{Mat, apply, dot};
 use approx::gauss_newton::Linearised;
 use approx::network::{Activation, Block, Jet, Network, Sink, Tape};
@@ -17,7 +17,7 @@ const USUAL_WIDTHS: [usize; 3] = [20, 20, 20];
 const CLOSE_ENOUGH: f64 = 2e-3;
 
 pub fn as_networks(stage: &Stage) -> Result<Stage, Error> {
-    let mut representations = stage.representations();
+    let mut representations = stage.problem.representations();
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(stage.problem.spec.options.seed);
     for (sought, representation) in
         stage.problem.scope.sought.iter().zip(&mut representations).filter(|pair| pair.0.declared.form == Form::Network)
@@ -29,12 +29,13 @@ pub fn as_networks(stage: &Stage) -> Result<Stage, Error> {
             1,
             Activation::Tanh,
         );
-        let even = |count: usize| (0..=count).map(|k| k as f64 / count as f64).collect();
+
         let points = lattice(
-            (0..inputs).map(|argument| even(if inputs == 1 { 2 * shape.cells(0) } else { shape.cells(argument) + 4 })),
+            (0..inputs)
+                .map(|argument| even_shares(if inputs == 1 { 2 * shape.cells(0) } else { shape.cells(argument) + 4 })),
         );
         let weights = train(&network, &points, smooth_part(sought, &stage.x, &shape.columns(&points)), &mut random);
-        let candidates = if inputs == 1 { lattice([even(200)].into_iter()) } else { points };
+        let candidates = if inputs == 1 { even_points(1, 200) } else { points };
         representation.shape.span = Span::Network(Features::new(&network, &weights, &candidates));
     }
     stage.represented(representations)

@@ -5,7 +5,7 @@ use crate::Progress;
 use crate::calibrate::objective::Objective;
 use crate::calibrate::readings::Readings;
 use crate::calibrate::refine::{Refined, refine};
-use crate::calibrate::{SEARCH_TOLERANCES, errors, estimates, verdict};
+use crate::calibrate::{COARSEST_TOLERANCE, errors, estimates, verdict};
 use crate::error::Error;
 use crate::problem::{Sought, Uncertainty};
 use crate::solution::Solution;
@@ -32,7 +32,7 @@ impl Stage {
         let problem = &self.problem;
         let (readings, unknowns, blocks) = (Readings::new(problem), problem.unknowns(), self.blocks());
         let forward = problem.fitted_forward(&readings)?;
-        let mut objective = Objective::new(&readings, &forward, SEARCH_TOLERANCES[0]);
+        let mut objective = Objective::new(&readings, &forward, COARSEST_TOLERANCE);
         objective.set_sigmas(self.sigmas.clone());
         objective.set_smoothness(self.prior_rows(&blocks));
         objective.least_sigmas = self.is_exact.then(|| self.sigmas.clone().into());
@@ -147,25 +147,19 @@ impl Priors<'_> {
     }
 
     fn describe(&self, index: usize, sought: &Sought, refined: &Refined, quoted: &Covariance, fit: &mut FunctionFit) {
-        let choice = &self.stage.selections[index].choices[0].0;
-        for ((argument, visited), length) in
-            fit.of.iter_mut().zip(self.visited(index, refined)).zip(choice.kernel.lengths())
-        {
-            argument.length *= length;
-            argument.visited = {
-                // End nodes stand a hair inside the domain.
-                let [low, high] = argument.visited;
-                [0, 1].map(|end| {
-                    Some(visited[end])
-                        .filter(|own| (own - argument.visited[end]).abs() > 1e-9 * (high - low))
-                        .unwrap_or(argument.visited[end])
-                })
-            };
+        fit.note_prior(&self.stage.selections[index].choices[0].0);
+        fit.resolved = Some(self.stage.resolved[index]);
+        for (argument, visited) in fit.of.iter_mut().zip(self.visited(index, refined)) {
+            // End nodes stand a hair inside the domain.
+            let hair = 1e-9 * (argument.visited[1] - argument.visited[0]);
+            for (end, seen) in argument.visited.iter_mut().zip(visited) {
+                if (seen - *end).abs() > hair {
+                    *end = seen;
+                }
+            }
         }
         let edge = |j: usize| Edge { position: self.x[j], sd: quoted.entry(j, j).sqrt() };
         fit.edges = (sought.coefficients.end..sought.parameters().end).step_by(2).map(edge).collect();
         fit.edges.sort_by(|a, b| a.position.total_cmp(&b.position));
-        (fit.resolved, fit.amplitude) = (Some(self.stage.resolved[index]), choice.amplitude);
-        fit.smoothness = Some(choice.kernel.smoothness()).filter(|smoothness| smoothness.is_finite());
     }
 }

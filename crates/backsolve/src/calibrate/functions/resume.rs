@@ -1,9 +1,9 @@
 //! The first stage of a fit whose functions start from those of an earlier result.
 
-use super::stage::{Stage, block};
+use super::stage::{Stage, block, through};
 use crate::calibrate::readings::Readings;
 use crate::error::Error;
-use crate::problem::{Curve, Form, Link, Problem, Representation, Sigma, Sought};
+use crate::problem::{Curve, Form, Link, Problem, Representation, Sought};
 use crate::solution::Solution;
 use estimate::smoothness::{Choice, Kernel};
 
@@ -71,8 +71,7 @@ impl Stage {
             }
             let values = earlier.function_values(index, &shape.columns(&block.nodes))?;
             let sums: Vec<f64> = values.into_iter().map(|value| sought.link().sum_for(value)).collect();
-            let coefficients = block.coefficients(approx::dense::column(&sums));
-            stage.x[sought.coefficients.clone()].copy_from_slice(coefficients.col_as_slice(0));
+            stage.x[sought.coefficients.clone()].copy_from_slice(&through(&block, &sums));
         }
         Ok(stage)
     }
@@ -82,7 +81,7 @@ impl Stage {
 fn earlier_sigmas(problem: &Problem, earlier: &Solution) -> Vec<f64> {
     let readings = Readings::new(problem);
     let mut sigmas = readings.first_sigmas();
-    for group in readings.groups.iter().filter(|group| matches!(group.series.sigma, Sigma::Unstated)) {
+    for group in readings.groups.iter().filter(|group| !group.series.sigma.is_stated()) {
         let alike =
             |fit: &&crate::summary::TableFit| (&fit.quantity, fit.log) == (&group.series.quantity, group.series.log);
         if let Some(sigma) = earlier.summary.tables.iter().filter(alike).find_map(|fit| fit.sigma) {

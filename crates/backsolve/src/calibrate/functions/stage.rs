@@ -3,9 +3,9 @@
 
 use crate::calibrate::objective::Objective;
 use crate::calibrate::readings::Readings;
-use crate::calibrate::{SEARCH_TOLERANCES, refine};
+use crate::calibrate::{only, refine, search_tolerance};
 use crate::error::Error;
-use crate::problem::{Problem, Representation, Sigma, Sought};
+use crate::problem::{Problem, Representation, Sought};
 use estimate::linear::{Linearised, Triangle};
 use estimate::local::{Minimum, Precision, Residuals, Unknown, descend};
 use estimate::smoothness::{Block, Choice, Kernel, Selection, log_determinant, posterior, with_priors};
@@ -44,6 +44,11 @@ pub fn smooth_part(sought: &Sought, x: &[f64], columns: &[Vec<f64>]) -> Vec<f64>
     approx::dense::apply(sought.representation.shape.matrix(columns).as_ref(), &x[sought.coefficients.clone()])
 }
 
+/// The coefficients with which a function has these sums at the nodes of its block.
+pub fn through(block: &Block, sums: &[f64]) -> Vec<f64> {
+    block.coefficients(approx::dense::column(sums)).col_as_slice(0).to_vec()
+}
+
 /// The problem without the functions' priors. A faint prior on the other unknowns gives it full rank.
 pub fn without_priors(linearised: &Linearised, unknowns: &[Unknown], blocks: &[Block]) -> Triangle {
     let count = unknowns.len();
@@ -60,21 +65,18 @@ pub fn without_priors(linearised: &Linearised, unknowns: &[Unknown], blocks: &[B
     data.triangle()
 }
 
+/// The parameters of a problem with its functions at their levels, and its numbers as they are in the `x` of another.
+pub fn carried_numbers(problem: &Problem, from: &Problem, x: &[f64]) -> Vec<f64> {
+    let mut numbers = from.scope.parameters.iter().zip(x).filter(|pair| pair.0.function.is_none()).map(|pair| *pair.1);
+    let parameters = problem.scope.parameters.iter();
+    parameters.map(|own| own.function.map_or_else(|| numbers.next(), |_| None).unwrap_or(own.guess)).collect()
+}
+
 impl Stage {
     /// The stage of a problem whose functions are at their levels, and whose numbers are those of another.
     pub fn new(problem: Problem, from: &Problem, x: &[f64], sigmas: Vec<f64>) -> Stage {
-        let mut numbers =
-            from.scope.parameters.iter().zip(x).filter(|pair| pair.0.function.is_none()).map(|pair| *pair.1);
-        let x = problem
-            .scope
-            .parameters
-            .iter()
-            .map(|own| own.function.map_or_else(|| numbers.next(), |_| None).unwrap_or(own.guess))
-            .collect();
-        let first = |sought: &Sought| Selection {
-            choices: vec![(Choice { kernel: Kernel::first(sought.declared.of.len()), amplitude: 0.5 }, 1.0)],
-            noise: 1.0,
-        };
+        let x = carried_numbers(&problem, from, x);
+        let first = |sought: &Sought| only(Choice { kernel: Kernel::first(sought.declared.of.len()), amplitude: 0.5 });
         let selections = problem.scope.sought.iter().map(first).collect();
         Stage {
             problem,
@@ -89,10 +91,6 @@ impl Stage {
         }
     }
 
-    pub fn representations(&self) -> Vec<Representation> {
-        self.problem.scope.sought.iter().map(|sought| sought.representation.clone()).collect()
-    }
-
     /// The same functions, carried to other representations.
     pub fn represented(&self, representations: Vec<Representation>) -> Result<Stage, Error> {
         let mut stage =
@@ -101,9 +99,8 @@ impl Stage {
         for (old, new) in self.problem.scope.sought.iter().zip(&stage.problem.scope.sought) {
             let (block, shape) = (block(new), &new.representation.shape);
             let values = smooth_part(old, &self.x, &shape.columns(&block.nodes));
-            let coefficients = block.coefficients(approx::dense::column(&values));
-            let carried =
-                coefficients.col_as_slice(0).iter().chain(&self.x[old.coefficients.end..old.parameters().end]);
+            let coefficients = through(&block, &values);
+            let carried = coefficients.iter().chain(&self.x[old.coefficients.end..old.parameters().end]);
             stage.x[new.parameters()].iter_mut().zip(carried).for_each(|(new, old)| *new = *old);
         }
         Ok(stage)
@@ -131,10 +128,10 @@ impl Stage {
         let problem = self.problem.clone();
         let (readings, unknowns, blocks) = (Readings::new(&problem), problem.unknowns(), self.blocks());
         let forward = problem.fitted_forward(&readings)?;
-        let mut tolerance = SEARCH_TOLERANCES[usize::from(!forward.has_fields())];
+        let mut tolerance = search_tolerance(&forward);
         let mut objective = Objective::new(&readings, &forward, tolerance);
         objective.set_sigmas(self.sigmas.clone());
-        let unstated = readings.groups.iter().all(|group| matches!(group.series.sigma, Sigma::Unstated));
+        let unstated = readings.groups.iter().all(|group| !group.series.sigma.is_stated());
         let precision = Precision { relative_gain: 0.0, absolute_gain: 1.0, step: 1e-6, iterations: 12 };
         let mut rows = self.prior_rows(&blocks);
         for round in 1..=MOST_ROUNDS {
@@ -192,7 +189,7 @@ impl Stage {
         readings: f64,
         noise: [f64; 2],
     ) -> f64 {
-        let numbers = self.problem.scope.parameters.iter().filter(|parameter| parameter.function.is_none()).count();
+        let numbers = self.problem.scope.numbers().count();
         let mut change = 0.0_f64;
         for (index, block) in blocks.iter().enumerate() {
             let others = blocks.iter().zip(&*rows).enumerate().filter(|pair| pair.0 != index);

@@ -1,12 +1,12 @@
 //! Where the fit of functions starts: the best constants, or laws that are proportional to their
 //! argument where a constant will not do, as for an enthalpy or a spring's force.
 
-use super::stage::{Stage, block};
+use super::stage::{Stage, block, carried_numbers, through};
 use crate::calibrate::objective::Objective;
 use crate::calibrate::readings::Readings;
-use crate::calibrate::{SEARCH_TOLERANCES, refine};
+use crate::calibrate::{COARSEST_TOLERANCE, refine, search_tolerance, unsolvable_near_guess};
 use crate::error::{Error, ErrorKind};
-use crate::problem::{Link, Problem, Representation, Sought, widened};
+use crate::problem::{Link, Problem, Representation, Sought};
 use estimate::local::Residuals;
 use estimate::search::{Plan, search};
 
@@ -54,14 +54,14 @@ impl Start {
     fn fit(problem: Problem) -> Result<Start, Error> {
         let readings = Readings::new(&problem);
         let forward = problem.fitted_forward(&readings)?;
-        let mut objective = Objective::new(&readings, &forward, SEARCH_TOLERANCES[usize::from(!forward.has_fields())]);
+        let mut objective = Objective::new(&readings, &forward, search_tolerance(&forward));
         let at_guess = match problem.try_guess(&mut objective) {
             Err(error) if error.kind == ErrorKind::Input => return Err(error),
             outcome => outcome,
         };
         let (unknowns, mut x) = (problem.unknowns(), problem.guesses());
         // Such simple functions are not meant to fit well, so the search has no reason to go on until they do.
-        let plan = problem.search_plan(&objective, SEARCH_TOLERANCES[0]);
+        let plan = problem.search_plan(&objective, COARSEST_TOLERANCE);
         let plan = Plan { starts: plan.starts.or(at_guess.is_ok().then_some(2 * unknowns.len())), ..plan };
         if let Some(found) = search(&objective, &unknowns, plan, &|_| {}).found.into_iter().next() {
             let (sds, best) = (refine::covariance(&found.model, &unknowns, &found.minimum).sds(), &found.minimum.x);
@@ -78,14 +78,10 @@ impl Start {
         let Some((sum, lengths)) =
             objective.evaluate(&x, true).map(|own| (own.sum_of_squares(), own.triangle().lengths()))
         else {
-            return Err(at_guess.err().unwrap_or_else(|| {
-                Error::convergence("the model cannot be solved near the guess", "change the guesses")
-            }));
+            return Err(at_guess.err().unwrap_or_else(unsolvable_near_guess));
         };
         let describe = |sought: &Sought| {
-            let interval = |(argument, visited)| {
-                problem.coordinate_range(sought, argument).map_or_else(|| widened(visited), |range| range.1)
-            };
+            let interval = |(argument, visited)| problem.interval(sought, argument, visited);
             let size = Some(objective.signal() / lengths[sought.coefficients.start]).filter(|size| size.is_finite());
             (objective.visited(sought).into_iter().enumerate().map(interval).collect(), size.unwrap_or(1.0))
         };
@@ -108,7 +104,7 @@ impl Start {
 
     /// The parameters of the same problem with its functions at their levels.
     pub fn numbers_for(&self, problem: &Problem) -> Vec<f64> {
-        Stage::new(problem.clone(), &self.problem, &self.x, Vec::new()).x
+        carried_numbers(problem, &self.problem, &self.x)
     }
 
     /// The first stage.
@@ -127,8 +123,7 @@ impl Start {
                 .iter()
                 .map(|node| sought.link().sum_for(self.x[line.coefficients.start] * node).max(-5.0))
                 .collect();
-            stage.x[sought.coefficients.clone()]
-                .copy_from_slice(block.coefficients(approx::dense::column(&sums)).col_as_slice(0));
+            stage.x[sought.coefficients.clone()].copy_from_slice(&through(&block, &sums));
         }
         Ok(stage)
     }

@@ -69,11 +69,7 @@ impl Fit<'_> {
         let widest = self.study.cohorts.iter().map(|cohort| cohort.channels.len()).max().unwrap_or(0);
         let mut fits: Vec<FunctionFit> =
             problem.scope.sought.iter().enumerate().map(|own| FunctionFit::new(own.0, own.1)).collect();
-        for (fit, prior) in fits.iter_mut().zip(&self.priors) {
-            (fit.amplitude, fit.smoothness) =
-                (prior.amplitude, Some(prior.kernel.smoothness()).filter(|own| own.is_finite()));
-            fit.of.iter_mut().zip(prior.kernel.lengths()).for_each(|(argument, share)| argument.length *= share);
-        }
+        fits.iter_mut().zip(&self.priors).for_each(|(fit, prior)| fit.note_prior(prior));
         let mut lengths = vec![Vec::new(); fits.len()];
         for part in &self.family.parts {
             let (first, places) = (self.start.random[part.levels.start], part.logarithms.clone());

@@ -1,10 +1,9 @@
 //! A random field at the points where the result describes it and `sample` prints it.
 
 use super::surrogate::product;
-use crate::problem::{Problem, Sought};
+use crate::problem::{Problem, Sought, even_points};
 use crate::random::figures::{Distribution, Figure};
 use approx::dense::Mat;
-use approx::shape::lattice;
 use report::significant;
 use serde::{Deserialize, Serialize};
 
@@ -36,9 +35,8 @@ impl<'a> FieldGrid<'a> {
     /// The grid of each random field.
     pub fn all(problem: &'a Problem) -> Vec<FieldGrid<'a>> {
         let grid = |sought: &'a Sought| {
-            let (shape, count) = (&sought.representation.shape, INTERVALS[sought.declared.of.len() - 1]);
-            let along = |_| (0..=count).map(|k| k as f64 / count as f64).collect();
-            FieldGrid { sought, columns: shape.columns(&lattice(shape.intervals.iter().map(along))) }
+            let (shape, arguments) = (&sought.representation.shape, sought.declared.of.len());
+            FieldGrid { sought, columns: shape.columns(&even_points(arguments, INTERVALS[arguments - 1])) }
         };
         problem.scope.sought.iter().filter(|sought| sought.declared.random).map(grid).collect()
     }

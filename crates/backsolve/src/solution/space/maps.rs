@@ -1,7 +1,6 @@
 //! The report's maps: of unknown fields and their sd, of states, and of what was observed.
 
 use super::{Layer, Spatial};
-use crate::problem::Role;
 use formula::{Axis, Symbol};
 use mesh::Point;
 use rayon::prelude::*;
@@ -137,7 +136,7 @@ impl Spatial<'_> {
     }
 
     fn sensors(&self, axes: [usize; 2]) -> Vec<[f64; 2]> {
-        let fitted = self.problem.series.iter().filter(|series| series.role == Role::Fit);
+        let fitted = self.problem.fitted_series();
         let columns = fitted.filter_map(|own| own.points.column(space(axes[0])).zip(own.points.column(space(axes[1]))));
         let mut places: Vec<[f64; 2]> = columns.flat_map(|(x, y)| x.iter().zip(y).map(|(&x, &y)| [x, y])).collect();
         places.sort_by(|a, b| a[0].total_cmp(&b[0]).then(a[1].total_cmp(&b[1])));

@@ -10,7 +10,6 @@ use crate::predict::{Accuracy, Predicted};
 use crate::problem::{Points, Problem, Quantity};
 use formula::{Axis, Node, Symbol, Uses};
 use mesh::{Mesh, Point, Shape};
-use report::significant;
 use std::sync::Arc;
 
 /// Coarser meshes are refined up to so many vertices, in two and three dimensions, so that pictures are smooth.
@@ -47,8 +46,8 @@ pub(crate) struct Spatial<'a> {
 }
 
 impl Problem {
-    fn range(&self, axis: Axis) -> Option<[f64; 2]> {
-        self.ranges.iter().find(|(own, [low, high])| *own == axis && (high - low).is_finite()).map(|range| range.1)
+    fn known_range(&self, axis: Axis) -> Option<[f64; 2]> {
+        self.range(axis).filter(|[low, high]| (high - low).is_finite())
     }
 
     /// The user's mesh, or a grid over the box; none unless there are two or three coordinates with known ends.
@@ -63,7 +62,7 @@ impl Problem {
         }
         let mut bounds = [[0.0, 1.0]; 3];
         for axis in 0..dimension {
-            bounds[axis] = self.range(Axis::Space(axis as u8))?;
+            bounds[axis] = self.known_range(Axis::Space(axis as u8))?;
         }
         let wanted = self.scope.sought.iter().map(|sought| sought.coefficients.len()).fold(few, usize::max);
         let each = (wanted.min(MOST_VERTICES) as f64).powf(1.0 / dimension as f64) - 1.0;
@@ -99,7 +98,8 @@ impl Solution {
         let intervals = (MOST_VALUES / mesh.vertices().len() / 4).clamp(1, 5) * 4;
         let at =
             |[start, end]: [f64; 2], k: usize| (start * (intervals - k) as f64 + end * k as f64) / intervals as f64;
-        let times = problem.range(Axis::Time).into_iter().flat_map(|range| (0..=intervals).map(move |k| at(range, k)));
+        let times =
+            problem.known_range(Axis::Time).into_iter().flat_map(|range| (0..=intervals).map(move |k| at(range, k)));
         let mut spatial = Spatial { problem, mesh, times: times.collect(), layers: Vec::new() };
         let planned = problem.quantities.iter().flat_map(|quantity| spatial.plan(quantity));
         // What needs no solve is evaluated apart, since its sd costs little.
@@ -165,8 +165,7 @@ impl<'a> Spatial<'a> {
         let layer = |values: Vec<f64>| {
             let (mut points, mut words) = (points.clone(), Vec::new());
             for (input, value) in inputs.iter().zip(values) {
-                let label = problem.scope.labels.label(&input.name, value);
-                words.push(format!("{} = {}", input.name, label.map_or_else(|| significant(value, 6), String::from)));
+                words.push(format!("{} = {}", input.name, problem.scope.labels.shown(&input.name, value, 6)));
                 points.set(input.symbol, vec![value; points.rows]);
             }
             let setting = if words.is_empty() { String::new() } else { format!(" ({})", words.join(", ")) };

@@ -1,6 +1,7 @@
 //! Checks that need the whole problem.
 
 use super::Problem;
+use super::spec::Name;
 use crate::error::Error;
 use formula::{Axis, Id, Node, Symbol};
 use report::significant;
@@ -40,85 +41,59 @@ impl Problem {
         if self.spec.model.is_some() {
             return Vec::new();
         }
-        let formulas: Vec<Id> = self
-            .equations
-            .formulas()
-            .into_iter()
-            .chain(self.quantities.iter().map(|quantity| quantity.formula))
-            .collect();
-        let graph = &self.scope.graph;
-        let used: Vec<&Node> = graph
-            .within(&formulas)
-            .into_iter()
-            .map(|id| graph.node(id))
-            .filter(|node| matches!(node, Node::Symbol(_)))
-            .collect();
-        let idle = self
-            .scope
-            .parameters
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !used.contains(&&Node::Symbol(Symbol::Parameter(*index))));
-        let error = |name: &super::spec::Name| {
-            name.origin.error(
-                &self.source,
-                format!("the unknown `{}` has no effect on any equation or formula", name.name),
-                "use it, or remove it",
-            )
+        let error = |name: &Name| {
+            let message = format!("the unknown `{}` has no effect on any equation or formula", name.name);
+            name.origin.error(&self.source, message, "use it, or remove it")
         };
-        let own = |quantity: &&super::Quantity| self.scope.sought.iter().all(|sought| sought.name() != quantity.name);
-        let defined = self
-            .quantities
-            .iter()
-            .filter(own)
-            .map(|quantity| quantity.formula)
-            .chain(self.series.iter().map(|series| series.formula));
-        let nodes = graph.within(&self.equations.formulas().into_iter().chain(defined).collect::<Vec<_>>());
-        let is_called = |sought: &&super::Sought| {
-            nodes.iter().any(|&id| matches!(graph.node(id), Node::Call(call) if call.function == sought.called()))
+        self.idle_numbers().chain(self.idle_functions()).map(error).collect()
+    }
+
+    /// Every node of the equations and of these other formulas.
+    fn nodes_with(&self, others: impl Iterator<Item = Id>) -> Vec<&Node> {
+        let formulas: Vec<Id> = self.equations.formulas().into_iter().chain(others).collect();
+        self.scope.graph.within(&formulas).into_iter().map(|id| self.scope.graph.node(id)).collect()
+    }
+
+    fn idle_numbers(&self) -> impl Iterator<Item = &Name> {
+        let mut used = self.nodes_with(self.quantities.iter().map(|quantity| quantity.formula));
+        used.retain(|node| matches!(node, Node::Symbol(_)));
+        let is_idle = move |&j: &usize| !used.contains(&&Node::Symbol(Symbol::Parameter(j)));
+        (0..self.scope.parameters.len()).filter(is_idle).filter_map(|j| self.scope.parameters[j].declared.as_ref())
+    }
+
+    fn idle_functions(&self) -> impl Iterator<Item = &Name> {
+        // A function is a quantity by itself, which counts as a use only if it has readings.
+        let others =
+            self.quantities.iter().filter(|own| self.scope.sought.iter().all(|sought| sought.name() != own.name));
+        let used = self.nodes_with(others.map(|own| own.formula).chain(self.series.iter().map(|own| own.formula)));
+        let is_called = move |function: usize| {
+            used.iter().any(|node| matches!(node, Node::Call(call) if call.function == function))
         };
-        let uncalled = self.scope.sought.iter().filter(|sought| !is_called(sought)).map(|sought| &sought.declared.name);
-        idle.filter_map(|(_, parameter)| parameter.declared.as_ref()).chain(uncalled).map(error).collect()
+        self.scope.sought.iter().filter(move |own| !is_called(own.called())).map(|own| &own.declared.name)
     }
 
     /// Refuses a table that the equations would read beyond its rows, in a run up to `last_time`.
     pub(crate) fn check_coverage(&self, last_time: f64) -> Result<(), Error> {
         let graph = &self.scope.graph;
-        let at_start: Vec<Id> = self
-            .equations
-            .conditions
-            .iter()
-            .filter(|own| own.place == pde::Place::Start)
-            .map(|own| own.equation.residual)
-            .collect();
-        let at_ends: Vec<Id> = self
-            .equations
-            .conditions
-            .iter()
-            .filter(|own| own.place != pde::Place::Start)
-            .map(|own| own.equation.residual)
-            .collect();
         for &(axis, [low, high]) in &self.ranges {
-            let (exempt, high) = if axis == Axis::Time { (&at_start, last_time) } else { (&at_ends, high) };
+            let (is_time, conditions) = (axis == Axis::Time, self.equations.conditions.iter());
+            let high = if is_time { last_time } else { high };
+            // A condition at the start holds at one time only, and one at an end at one place.
+            let exempt: Vec<Id> = conditions
+                .filter(|own| (own.place == pde::Place::Start) == is_time)
+                .map(|own| own.equation.residual)
+                .collect();
             let formulas: Vec<Id> =
                 self.equations.formulas().into_iter().filter(|formula| !exempt.contains(formula)).collect();
             // A table under an `if` may never be read where it has no rows.
             for id in graph.reachable(&formulas, |_, node| !matches!(node, Node::Select(..) | Node::At(..))) {
                 let Node::Call(call) = graph.node(id) else { continue };
-                let along = call
-                    .arguments
-                    .last()
-                    .is_some_and(|&last| *graph.node(last) == Node::Symbol(Symbol::Coordinate(axis)));
-                let Some(table) = self
-                    .scope
-                    .coverage
-                    .iter()
-                    .find(|table| along && table.function == call.function && (high - low).is_finite())
-                else {
-                    continue;
-                };
+                let is_along =
+                    matches!(call.arguments[..], [only] if *graph.node(only) == Node::Symbol(Symbol::Coordinate(axis)));
+                let table = self.scope.coverage.iter().find(|table| table.function == call.function);
+                let Some(table) = table.filter(|_| is_along && (high - low).is_finite()) else { continue };
                 let slack = 1e-9 * (table.span[1] - table.span[0]).min(high - low);
-                if call.arguments.len() == 1 && (low < table.span[0] - slack || high > table.span[1] + slack) {
+                if low < table.span[0] - slack || high > table.span[1] + slack {
                     let [from, to, low, high] =
                         [table.span[0], table.span[1], low, high].map(|value| significant(value, 6));
                     let message = format!(

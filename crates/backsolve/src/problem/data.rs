@@ -2,13 +2,20 @@
 
 use super::columns::{Sheet, constant};
 use super::points::Points;
-use super::scope::Parameter;
-use super::series::{Role, Series, Sigma};
-use super::spec::{Data, Name};
+use super::scope::{Parameter, Variable};
+use super::series::{Role, Series, Sigma, value_and_side};
+use super::spec::{Data, Name, StatedSigma};
 use super::{Problem, Quantity};
 use crate::error::{Error, listed, suggestion};
 use formula::Uses;
 use table::Reading;
+
+/// A column of readings, with the point of every row of its table.
+struct Observed {
+    quantity: Quantity,
+    column: usize,
+    points: Points,
+}
 
 impl Problem {
     /// Reads one table, and adds its series and a note of the columns that it leaves unused.
@@ -25,22 +32,47 @@ impl Problem {
             }
             None => vec![true; sheet.table.rows()],
         };
+        let observed = self.observed_columns(data, &sheet)?;
+        used.extend(observed.iter().map(|own| own.1));
+        let before = self.series.len();
+        for observed in self.with_points(data, &sheet, observed, &given)? {
+            let series = self.read_series(data, &sheet, &observed, &kept, &mut used)?;
+            let series = series.map(|series| self.with_role(series, data, best_fidelity));
+            self.series.extend(series);
+        }
+        if self.series.len() == before {
+            return Err(self.nothing_observed(data, &sheet));
+        }
+        self.note_unused(&data.file.file, &sheet, &used);
+        Ok(())
+    }
+
+    /// The quantities that have a column. `sigma` may name no others.
+    fn observed_columns(&self, data: &Data, sheet: &Sheet) -> Result<Vec<(Quantity, usize)>, Error> {
         let mut observed = Vec::new();
         for quantity in self.observables() {
             observed.extend(sheet.find(&quantity.name)?.map(|column| (quantity.clone(), column)));
         }
-        for Name { name, origin } in data.sigma.iter().filter_map(|sigma| sigma.0.as_ref()) {
+        for Name { name, origin } in data.sigma.iter().filter_map(|sigma| sigma.quantity.as_ref()) {
             if observed.iter().all(|(quantity, _)| quantity.name != *name) {
-                return Err(origin.error(
-                    &self.source,
-                    format!("this table does not observe `{name}`"),
-                    format!("it observes {}", listed(observed.iter().map(|pair| &pair.0.name))),
-                ));
+                let remedy = format!("it observes {}", listed(observed.iter().map(|pair| &pair.0.name)));
+                return Err(origin.error(&self.source, format!("this table does not observe `{name}`"), remedy));
             }
         }
-        // A state's column is an argument, not a reading, in a table that does not say where it was taken.
+        Ok(observed)
+    }
+
+    /// Gives each observed column its points. In a table that does not say where it was taken, a state's column is an
+    /// argument of a law, and not a reading.
+    fn with_points(
+        &self,
+        data: &Data,
+        sheet: &Sheet,
+        observed: Vec<(Quantity, usize)>,
+        given: &Points,
+    ) -> Result<Vec<Observed>, Error> {
         let lacks = |quantity: &Quantity| {
-            self.needs(quantity.formula).into_iter().find(|needed| given.column(needed.symbol).is_none()).cloned()
+            self.needs(quantity.formula).into_iter().find(|needed| given.column(needed.symbol).is_none())
         };
         let mut with_states = given.clone();
         for (quantity, column) in observed.iter().filter(|(quantity, _)| lacks(quantity).is_some()) {
@@ -48,48 +80,38 @@ impl Problem {
                 with_states.set(state.symbol, sheet.values(&self.scope, &quantity.name, *column)?);
             }
         }
-        let direct = |quantity: &Quantity| {
-            self.scope.named(&quantity.name).is_none() && self.is_direct(quantity.formula, &with_states)
-        };
-        let has_law = observed.iter().any(|(quantity, _)| lacks(quantity).is_some() && direct(quantity));
-        let mut reads = Vec::new();
+        let is_state = |quantity: &Quantity| self.scope.named(&quantity.name).is_some();
+        let is_law = |quantity: &Quantity| !is_state(quantity) && self.is_direct(quantity.formula, &with_states);
+        let has_law = observed.iter().any(|(quantity, _)| lacks(quantity).is_some() && is_law(quantity));
+        let mut placed = Vec::new();
         for (quantity, column) in observed {
-            used.push(column);
-            match lacks(&quantity) {
-                None => reads.push((quantity, column, &given)),
-                Some(_) if direct(&quantity) => reads.push((quantity, column, &with_states)),
-                Some(_) if has_law && self.scope.named(&quantity.name).is_some() => {}
-                Some(missing) => {
+            let points = match lacks(&quantity) {
+                None => given.clone(),
+                Some(_) if is_law(&quantity) => with_states.clone(),
+                Some(_) if has_law && is_state(&quantity) => continue,
+                Some(Variable { name, .. }) => {
                     let mut error =
-                        sheet.require(&missing.name).err().unwrap_or_else(|| Error::input("a column is missing", ""));
+                        sheet.require(name).err().unwrap_or_else(|| Error::input("a column is missing", ""));
                     error.diagnostics[0].remedy +=
-                        &format!(", or give one value for every row with at = {{ {} = ... }}", missing.name);
+                        &format!(", or give one value for every row with at = {{ {name} = ... }}");
                     return Err(data.file.origin.locate(&self.source, error));
                 }
-            }
+            };
+            placed.push(Observed { quantity, column, points });
         }
-        let before = self.series.len();
-        for (quantity, column, points) in reads {
-            let series = self.read_series(data, &sheet, &quantity, column, points, &kept, &mut used)?;
-            let series = series.map(|series| self.with_role(series, data, best_fidelity));
-            self.series.extend(series);
-        }
-        if self.series.len() == before {
-            return Err(self.nothing_observed(data, &sheet));
-        }
-        let unused: Vec<&String> = sheet
-            .table
-            .headings()
-            .iter()
-            .enumerate()
-            .filter(|pair| !used.contains(&pair.0))
-            .map(|pair| pair.1)
-            .collect();
+        Ok(placed)
+    }
+
+    fn note_unused(&mut self, file: &str, sheet: &Sheet, used: &[usize]) {
+        let headings = sheet.table.headings().iter().enumerate();
+        let unused: Vec<String> = headings.filter(|own| !used.contains(&own.0)).map(|own| own.1.clone()).collect();
         for heading in unused.iter().filter(|heading| self.spec.has_formula(heading)) {
-            self.warnings.push(format!("{} has a column `{heading}`, but [define] gives that name its value. To use the column, list it under `inputs`.", data.file.file));
+            self.warnings.push(format!(
+                "{file} has a column `{heading}`, but [define] gives that name its value. \
+                 To use the column, list it under `inputs`."
+            ));
         }
-        self.unused.push((data.file.file.clone(), unused.into_iter().cloned().collect()));
-        Ok(())
+        self.unused.push((file.into(), unused));
     }
 
     /// The coordinates and inputs that a table gives, by its columns or by `at`.
@@ -153,105 +175,50 @@ impl Problem {
         data.file.origin.error(&self.source, message, remedy)
     }
 
-    #[allow(clippy::too_many_arguments)]
+    /// The readings in the rows that are `kept`; none if their cells are all empty.
     fn read_series(
         &mut self,
         data: &Data,
         sheet: &Sheet,
-        quantity: &Quantity,
-        column: usize,
-        given: &Points,
+        observed: &Observed,
         kept: &[bool],
         used: &mut Vec<usize>,
     ) -> Result<Option<Series>, Error> {
-        let readings = sheet.table.readings(column)?;
+        let (Quantity { name, formula }, readings) = (&observed.quantity, sheet.table.readings(observed.column)?);
         let rows: Vec<usize> =
             (0..readings.len()).filter(|&row| kept[row] && readings[row] != Reading::Missing).collect();
-        let (values, censoring): (Vec<f64>, Vec<i8>) = (rows.iter())
-            .map(|&row| match readings[row] {
-                Reading::Below(limit) => (limit, 1),
-                Reading::Above(limit) => (limit, -1),
-                Reading::Value(value) => (value, 0),
-                Reading::Missing => (f64::NAN, 0),
-            })
-            .unzip();
+        let (values, censoring): (Vec<f64>, Vec<i8>) = rows.iter().map(|&row| value_and_side(readings[row])).unzip();
+        let refuse = |k: usize, message: String, remedy: &str| Err(sheet.row_error(rows[k], message, remedy));
         if let Some(k) = values.iter().position(|&value| data.log && value <= 0.0) {
-            let message = format!("`{}` is {}, which has no logarithm", quantity.name, values[k]);
-            return Err(sheet.row_error(
-                rows[k],
-                message,
-                "empty the cell, write a detection limit as <0.005, or remove log = true",
-            ));
+            let remedy = "empty the cell, write a detection limit as <0.005, or remove log = true";
+            return refuse(k, format!("`{name}` is {}, which has no logarithm", values[k]), remedy);
         }
         if let Some(k) = values.iter().position(|value| value.abs() > 1e100) {
-            return Err(sheet.row_error(
-                rows[k],
-                format!("`{}` is {:e}, too large to be a reading", quantity.name, values[k]),
-                "empty the cell if it stands for a missing value",
-            ));
+            let remedy = "empty the cell if it stands for a missing value";
+            return refuse(k, format!("`{name}` is {:e}, too large to be a reading", values[k]), remedy);
         }
-        let points = given.select(&rows);
-        self.check_points(&points, quantity.formula, true)
-            .map_err(|(k, message, remedy)| sheet.row_error(rows[k], message, remedy))?;
-        let stated = data.sigma.iter().find(|sigma| sigma.0.as_ref().is_none_or(|name| name.name == quantity.name));
-        let pick = |all: &[f64]| rows.iter().map(|&row| all[row]).collect::<Vec<f64>>();
-        let sigma = match stated {
-            None => Sigma::Unstated,
-            Some((_, _, heading))
-                if !heading.is_empty()
-                    && let Some(own) = sheet.table.find(heading, &[&quantity.name])?.filter(|&own| own != column) =>
-            {
-                used.push(own);
-                Sigma::Stated(pick(&sheet.table.numbers(own)?))
-            }
-            Some((_, formula, _)) => {
-                let remedy = format!(
-                    "sigma is a number, a formula such as \"0.05*{}\", or one of the headings {}",
-                    quantity.name,
-                    listed(sheet.table.headings().iter().take(30))
-                );
-                let explained = |mut error: Error| {
-                    error.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.remedy.clone_from(&remedy));
-                    error
-                };
-                let formula = formula.as_ref().map_err(|error| explained(error.clone()))?;
-                let value = self.scope.graph.fresh(Uses::NOTHING);
-                let (id, columns) =
-                    self.lower_on_rows(formula, sheet, given, &[(&quantity.name, value)], used).map_err(explained)?;
-                match self.scope.graph.reads(id, value) {
-                    true => Sigma::Formula {
-                        formula: id,
-                        value,
-                        columns: columns.into_iter().map(|(id, all)| (id, pick(&all))).collect(),
-                    },
-                    false => Sigma::Stated(pick(&super::points::evaluate(&self.scope.graph, id, &columns, given.rows))),
-                }
-            }
-        };
-        if let Some(k) =
-            self.sigmas(&sigma, &values).iter().flatten().position(|sigma| !(*sigma > 0.0 && sigma.is_finite()))
-        {
-            return Err(sheet.row_error(
-                rows[k],
-                format!("the sigma of `{}` is empty or not above 0", quantity.name),
-                "give every reading a positive error, or leave `sigma` out to have it estimated",
-            ));
+        let points = observed.points.select(&rows);
+        if let Err((k, message, remedy)) = self.check_points(&points, *formula, true) {
+            return refuse(k, message, &remedy);
+        }
+        let sigma = self.read_sigma(data, sheet, observed, used)?.select(&rows);
+        let is_bad = |sigma: &f64| !(*sigma > 0.0 && sigma.is_finite());
+        if let Some(k) = self.sigmas(&sigma, &values).iter().flatten().position(is_bad) {
+            let remedy = "give every reading a positive error, or leave `sigma` out to have it estimated";
+            return refuse(k, format!("the sigma of `{name}` is empty or not above 0"), remedy);
         }
         let realisations =
             if self.has_random_unknowns() { realisations(data, sheet, &rows, used)? } else { Vec::new() };
-        let lines = rows.iter().map(|&row| sheet.table.line(row)).collect();
-        let shown = |(name, value): &(Name, toml::Value)| format!(" at {} = {value}", name.name);
-        let (file, origin) =
-            (data.file.file.clone() + &data.at.iter().map(shown).collect::<String>(), data.file.origin.clone());
+        let settings: String = data.at.iter().map(|(name, value)| format!(" at {} = {value}", name.name)).collect();
         let series = Series {
-            file,
-            origin,
-            quantity: quantity.name.clone(),
-            formula: quantity.formula,
+            file: data.file.file.clone() + &settings,
+            origin: data.file.origin.clone(),
+            quantity: name.clone(),
+            formula: *formula,
             points,
             values,
             censoring,
-            lines,
+            lines: rows.iter().map(|&row| sheet.table.line(row)).collect(),
             realisations,
             sigma,
             log: data.log,
@@ -260,6 +227,40 @@ impl Problem {
             fidelity: data.fidelity,
         };
         Ok((!rows.is_empty()).then_some(series))
+    }
+
+    /// The error of a quantity in every row of the table: from a column if `sigma` is a heading, and else by formula.
+    fn read_sigma(
+        &mut self,
+        data: &Data,
+        sheet: &Sheet,
+        observed: &Observed,
+        used: &mut Vec<usize>,
+    ) -> Result<Sigma, Error> {
+        let name = &observed.quantity.name;
+        let applies = |sigma: &&StatedSigma| sigma.quantity.as_ref().is_none_or(|own| own.name == *name);
+        let Some(stated) = data.sigma.iter().find(applies) else { return Ok(Sigma::Unstated) };
+        if !stated.heading.is_empty()
+            && let Some(column) = sheet.table.find(&stated.heading, &[name])?.filter(|&own| own != observed.column)
+        {
+            used.push(column);
+            return Ok(Sigma::Stated(sheet.table.numbers(column)?));
+        }
+        let headings = listed(sheet.table.headings().iter().take(30));
+        let remedy = format!("sigma is a number, a formula such as \"0.05*{name}\", or one of the headings {headings}");
+        let explained = |mut error: Error| {
+            error.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.remedy.clone_from(&remedy));
+            error
+        };
+        let written = stated.formula.as_ref().map_err(|error| explained(error.clone()))?;
+        let value = self.scope.graph.fresh(Uses::NOTHING);
+        let (formula, columns) =
+            self.lower_on_rows(written, sheet, &observed.points, &[(name, value)], used).map_err(explained)?;
+        Ok(if self.scope.graph.reads(formula, value) {
+            Sigma::Formula { formula, value, columns }
+        } else {
+            Sigma::Stated(super::points::evaluate(&self.scope.graph, formula, &columns, observed.points.rows))
+        })
     }
 
     /// A sensor with a linear relation to the truth reads it through a gain and an offset of its own.

@@ -153,8 +153,9 @@ impl<'a> Entry<'a> {
             .ok_or_else(|| self.must_be(&format!("a whole number from {least} to {most}")))
     }
 
-    pub fn flag(&self) -> Result<bool, Error> {
-        self.value.as_bool().ok_or_else(|| self.must_be("true or false"))
+    /// Whether a key is there and true.
+    pub fn is_set(&self, key: &str) -> Result<bool, Error> {
+        self.get(key).map_or(Ok(false), |flag| flag.value.as_bool().ok_or_else(|| flag.must_be("true or false")))
     }
 
     pub fn string(&self) -> Result<String, Error> {
@@ -184,8 +185,13 @@ impl<'a> Entry<'a> {
 
     /// Text that belongs to this entry, as a formula.
     pub fn parse(&self, text: String) -> Result<Formula, Error> {
+        self.parse_as(text.clone(), &text)
+    }
+
+    /// The formula of `plain`, whose spans hold for `text` too.
+    fn parse_as(&self, text: String, plain: &str) -> Result<Formula, Error> {
         let text = Text { text, origin: self.origin.clone() };
-        let expr = syntax::formula(&text.text)
+        let expr = syntax::formula(plain)
             .map_err(|error| text.error(self.source, &error.span, error.message, error.remedy))?;
         Ok(Formula { text, expr, quoted: Vec::new() })
     }
@@ -203,9 +209,6 @@ impl<'a> Entry<'a> {
             plain.replace_range(open..open + length + 2, &name);
             quoted.push((name, text[open + 1..][..length].trim().into()));
         }
-        let text = Text { text: text.clone(), origin: self.origin.clone() };
-        let expr = syntax::formula(&plain)
-            .map_err(|error| text.error(self.source, &error.span, error.message, error.remedy))?;
-        Ok(Formula { text, expr, quoted })
+        self.parse_as(text.clone(), &plain).map(|formula| Formula { quoted, ..formula })
     }
 }

@@ -43,7 +43,7 @@ pub use source::Source;
 pub(crate) use spec::{DISTANCES, Form, Prior, Spec, Uncertainty, Unknown as Declared};
 pub(crate) use training::Method;
 
-use crate::error::{Error, Errors};
+use crate::error::{Error, Errors, listed};
 use formula::syntax::{self, Expr, Statement};
 use formula::{Axis, Id, Node, Symbol, Uses};
 use lower::{Context, Lowering};
@@ -144,9 +144,7 @@ impl Problem {
         let mut ranges = Vec::new();
         for coordinate in &spec.domain {
             let [low, high] = lowering.ends(&coordinate.name.name)?.map(|end| lowering.scope.graph.value(end));
-            if let Some(Symbol::Coordinate(axis)) =
-                lowering.scope.named(&coordinate.name.name).map(|variable| variable.symbol)
-            {
+            if let Some(axis) = lowering.scope.axis(&coordinate.name.name) {
                 ranges.push((axis, [low.unwrap_or(f64::NEG_INFINITY), high.unwrap_or(f64::INFINITY)]));
             }
         }
@@ -197,21 +195,25 @@ impl Problem {
     /// What the reader of the tables skipped or assumed, and the columns that nothing uses.
     pub(crate) fn notes(&self) -> Vec<String> {
         let mut notes = [self.source.notes(), self.remarks.clone()].concat();
-        for (index, (file, headings)) in self
-            .unused
-            .iter()
-            .enumerate()
-            .filter(|(index, own)| self.unused[..*index].iter().all(|other| other.0 != own.0))
-        {
-            let elsewhere = |heading: &String| {
-                let defines = |(name, definition): &(spec::Name, Definition)| matches!(definition, Definition::Table { file: own, .. } if own.file == *file && (name.name == *heading || own.columns.iter().any(|column| column.1 == *heading)));
-                self.unused[index..].iter().any(|other| other.0 == *file && !other.1.contains(heading))
-                    || self.spec.definitions.iter().any(defines)
-            };
-            let idle: Vec<&String> = headings.iter().filter(|heading| !elsewhere(heading)).collect();
-            notes.extend((!idle.is_empty()).then(|| format!("{file}: did not use {}", crate::error::listed(idle))));
+        for (index, (file, headings)) in self.unused.iter().enumerate() {
+            let is_first_mention = self.unused[..index].iter().all(|other| other.0 != *file);
+            let idle: Vec<&String> =
+                headings.iter().filter(|heading| is_first_mention && !self.uses_column(file, heading)).collect();
+            notes.extend((!idle.is_empty()).then(|| format!("{file}: did not use {}", listed(idle))));
         }
         notes
+    }
+
+    /// Whether any entry under [[data]] or [define] that names a file reads this column of it.
+    fn uses_column(&self, file: &str, heading: &String) -> bool {
+        let defines = |(name, definition): &(spec::Name, Definition)| match definition {
+            Definition::Table { file: own, .. } if own.file == file => {
+                name.name == *heading || own.columns.iter().any(|column| column.1 == *heading)
+            }
+            _ => false,
+        };
+        self.unused.iter().any(|(own, unused)| own == file && !unused.contains(heading))
+            || self.spec.definitions.iter().any(defines)
     }
 
     pub(crate) fn has_random_unknowns(&self) -> bool {
@@ -237,6 +239,7 @@ impl Problem {
 /// Lowers every definition, used or not, and lists what has a value of its own.
 fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
     let spec = lowering.spec;
+    let context = Context { text: &spec.equations, locals: &[] };
 
     let mut quantities = Vec::new();
     for name in spec.quantity_names().map(|name| &name.name) {
@@ -252,11 +255,11 @@ fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
                         .map(|own| (&own[..], lowering.scope.graph.fresh(Uses::SPACE | Uses::TIME)))
                         .collect();
                     errors.keep(lowering.formula(body, &locals));
-                    lowering.name(name, &expr, Context { text: &spec.equations, locals: &[] }).ok()
+                    lowering.name(name, &expr, context).ok()
                 }
-                _ => errors.keep(lowering.name(name, &expr, Context { text: &spec.equations, locals: &[] })),
+                _ => errors.keep(lowering.name(name, &expr, context)),
             },
-            _ => lowering.name(name, &expr, Context { text: &spec.equations, locals: &[] }).ok(),
+            _ => lowering.name(name, &expr, context).ok(),
         };
         let graph = &lowering.scope.graph;
         let is_unknown_number = |id: Id| {

@@ -7,8 +7,8 @@ use super::lattice::MOST_ON_LATTICE;
 use super::lookup::{Interpolation, Outside};
 use super::meshed::Meshed;
 use super::spec::{
-    Clock, Coordinate, DISTANCES, Data, Definition, File, Form, MOST_ENTRIES, Name, Options, Prior, Spec, Uncertainty,
-    Unknown,
+    Clock, Coordinate, DISTANCES, Data, Definition, File, Form, MOST_ENTRIES, Name, Options, Prior, Spec, StatedSigma,
+    Uncertainty, Unknown,
 };
 use super::training::Training;
 use crate::error::{Error, Errors};
@@ -142,7 +142,7 @@ fn coordinate(entry: &Entry) -> Result<Coordinate, Error> {
         }
         _ => ([low.formula()?, high.formula()?], None),
     };
-    let periodic = entry.optional("periodic", Entry::flag)?.unwrap_or(false);
+    let periodic = entry.is_set("periodic")?;
     let symmetry = entry
         .optional("symmetry", |symmetry| symmetry.choice(&[("slab", 0), ("cylinder", 1), ("sphere", 2)]))?
         .unwrap_or(0);
@@ -171,8 +171,8 @@ fn definition(entry: &Entry) -> Result<(Name, Definition), Error> {
         return Ok((name, Definition::Formula { parameters: parameters.unwrap_or_default(), body: entry.formula()? }));
     }
     entry.allow(&["file", "sheet", "columns", "of", "step", "smooth", "outside"])?;
-    let flag = |key| Ok::<_, Error>(entry.optional(key, Entry::flag)?.unwrap_or(false));
-    let interpolation = match (flag("step")?, flag("smooth")?) {
+
+    let interpolation = match (entry.is_set("step")?, entry.is_set("smooth")?) {
         (true, true) => return Err(entry.error("a table cannot be both `step` and `smooth`", "remove one")),
         (true, _) => Interpolation::Step,
         (_, true) => Interpolation::Smooth,
@@ -208,9 +208,9 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     if !entry.value.is_table() {
         return Ok(Unknown { guess: entry.number()?, ..unknown });
     }
-    unknown.random = entry.optional("random", Entry::flag)?.unwrap_or(false);
-    let keys = ["guess", "range", "prior", "fixed", "random", "of", "form", "size", "edges"];
-    entry.allow(&keys[..if entry.get("of").is_some() { 9 } else { 6 }])?;
+    unknown.random = entry.is_set("random")?;
+    let function_keys: &[&str] = if entry.get("of").is_some() { &["form", "size", "edges"] } else { &[] };
+    entry.allow(&[&["guess", "range", "prior", "fixed", "random", "of"], function_keys].concat())?;
     if let Some(range) = entry.get("range") {
         let [low, high] = range.pair()?;
         unknown.range = [low.bound()?, high.bound()?];
@@ -222,7 +222,7 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
         }
     }
     unknown.prior = entry.optional("prior", prior)?;
-    unknown.fixed = entry.optional("fixed", Entry::flag)?.unwrap_or(false);
+    unknown.fixed = entry.is_set("fixed")?;
     unknown.random &= !unknown.fixed;
     unknown.of = entry.optional("of", names)?.unwrap_or_default();
     unknown.form = entry.optional("form", |form| form.choice(&Form::NAMED))?.unwrap_or(Form::Spline);
@@ -230,18 +230,7 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     if let Some(size) = entry.get("size") {
         unknown.size = size.items().iter().map(|count| count.whole(1, MOST_ON_LATTICE)).collect::<Result<_, _>>()?;
 
-        let fits = match unknown.form {
-            Form::Network => unknown.size.len() <= 6 && unknown.size.iter().all(|&width| width <= 128),
-            _ if unknown.size.len() > unknown.of.len() => false,
-            _ if unknown.is_large() => {
-                unknown.suits_lattice()
-                    && !unknown.random
-                    && unknown.stated_coefficients() <= MOST_ON_LATTICE as f64
-                    && unknown.size.iter().all(|&count| count <= 20_000)
-            }
-            _ => unknown.suits_lattice() || unknown.size.iter().all(|&count| count <= approx::shape::MOST_SIZE),
-        };
-        if !fits {
+        if !has_allowed_size(&unknown) {
             return Err(size.error(
                 "this size is too large",
                 "give a count for each argument: up to 4,200,000 in all for a spline or nodal values, and 900 for other forms; or for a network up to 6 widths of at most 128",
@@ -251,28 +240,42 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     if matches!(unknown.prior, Some(Prior::LogNormal { .. })) {
         unknown.range[0] = unknown.range[0].max(0.0);
     }
+    Ok(Unknown { guess: guess(entry, &unknown)?, ..unknown })
+}
+
+fn has_allowed_size(unknown: &Unknown) -> bool {
+    let is_within = |most: usize| unknown.size.iter().all(|&count| count <= most);
+    match unknown.form {
+        Form::Network => unknown.size.len() <= 6 && is_within(128),
+        _ if unknown.size.len() > unknown.of.len() => false,
+        _ if unknown.is_large() => {
+            unknown.suits_lattice()
+                && !unknown.random
+                && unknown.stated_coefficients() <= MOST_ON_LATTICE as f64
+                && is_within(20_000)
+        }
+        _ => unknown.suits_lattice() || is_within(approx::shape::MOST_SIZE),
+    }
+}
+
+/// The stated guess, or else the centre of the prior, or else the middle of a finite range.
+fn guess(entry: &Entry, unknown: &Unknown) -> Result<f64, Error> {
     let [low, high] = unknown.range;
-    unknown.guess = match (entry.optional("guess", Entry::number)?, unknown.prior) {
+    let has_middle = (high - low).is_finite() && !unknown.fixed;
+    let guess = match (entry.optional("guess", Entry::number)?, unknown.prior) {
         (Some(guess), _) => guess,
         (_, Some(Prior::Normal { mean: centre, .. } | Prior::LogNormal { median: centre, .. })) => {
             centre.max(low).min(high)
         }
-        _ if (high - low).is_finite() && !unknown.fixed => {
-            if low > 0.0 {
-                (low * high).sqrt()
-            } else {
-                0.5 * (low + high)
-            }
-        }
+        _ if has_middle && low > 0.0 => (low * high).sqrt(),
+        _ if has_middle => 0.5 * (low + high),
         _ => entry.require("guess", "guess = 1")?.number()?,
     };
-    if !(low..=high).contains(&unknown.guess) {
-        return Err(entry
-            .get("guess")
-            .unwrap_or(entry.clone())
-            .error(format!("the guess lies outside the range [{low}, {high}]"), "move the guess, or widen the range"));
+    if !(low..=high).contains(&guess) {
+        let message = format!("the guess lies outside the range [{low}, {high}]");
+        return Err(entry.get("guess").unwrap_or(entry.clone()).error(message, "move the guess, or widen the range"));
     }
-    Ok(unknown)
+    Ok(guess)
 }
 
 fn prior(entry: &Entry) -> Result<Prior, Error> {
@@ -296,10 +299,9 @@ fn data(entry: &Entry) -> Result<Data, Error> {
         entry.allow(&["file", "sheet", "columns", "at", "sigma", "log", "where", "use", "fidelity", "relation"])?;
     }
     let at = entry.optional("at", Entry::entries)?.unwrap_or_default();
-    // A heading need not parse as a formula, so that error waits until the table is known.
-    let error_of = |name: Option<Name>, entry: &Entry| match entry.value.as_str() {
-        Some(text) => Ok((name, entry.formula(), text.into())),
-        None => entry.positive().map(|_| (name, entry.formula(), String::new())),
+    let error_of = |quantity: Option<Name>, entry: &Entry| {
+        let heading = entry.value.as_str().map_or_else(|| entry.positive().map(|_| ""), Ok)?;
+        Ok::<_, Error>(StatedSigma { quantity, formula: entry.formula(), heading: heading.into() })
     };
     let sigma = entry.optional("sigma", |sigma| match sigma.value {
         Value::Table(_) => sigma.entries()?.iter().map(|own| error_of(Some(key(own)), own)).collect(),
@@ -313,7 +315,7 @@ fn data(entry: &Entry) -> Result<Data, Error> {
         file: quantiles.map_or_else(|| file(entry), Ok)?,
         at: at.iter().map(|entry| (key(entry), entry.value.clone())).collect(),
         sigma: sigma.unwrap_or_default(),
-        log: entry.optional("log", Entry::flag)?.unwrap_or(false),
+        log: entry.is_set("log")?,
         filter: entry.optional("where", Entry::filter)?,
         validate: entry.optional("use", |role| role.choice(&[("fit", false), ("validate", true)]))?.unwrap_or(false),
         fidelity: entry.optional("fidelity", level)?.unwrap_or(i64::MAX),
@@ -342,7 +344,7 @@ fn options(entry: &Entry) -> Result<Options, Error> {
     Ok(Options {
         uncertainty: entry.optional("uncertainty", |choice| choice.choice(&UNCERTAINTIES))?.unwrap_or_default(),
         distance: entry.optional("distance", |choice| choice.choice(&DISTANCES))?.flatten(),
-        robust: entry.optional("robust", Entry::flag)?.unwrap_or(false),
+        robust: entry.is_set("robust")?,
         seed: entry.optional("seed", |seed| seed.whole(0, usize::MAX))?.unwrap_or(0) as u64,
         starts: entry.optional("starts", |starts| starts.whole(1, 10_000))?,
         cells: entry.optional("cells", |cells| cells.whole(1, 100_000))?,

@@ -5,9 +5,12 @@ use super::columns::Sheet;
 use super::entry::Formula;
 use super::lower::Lowering;
 use super::points::Points;
+use super::series::value_and_side;
 use crate::error::Error;
 use formula::{Id, Symbol, Uses};
-use table::Reading;
+
+/// Leaves of a formula, each with its value in every row.
+type Columns = Vec<(Id, Vec<f64>)>;
 
 impl Problem {
     pub(super) fn evaluate_on_rows(
@@ -23,7 +26,6 @@ impl Problem {
 
     /// A formula of a table's own columns, with the values of its leaves. A label may be named
     /// as it is, as in `well == north`, or in quotes.
-    #[allow(clippy::type_complexity)]
     pub(super) fn lower_on_rows(
         &mut self,
         formula: &Formula,
@@ -31,9 +33,9 @@ impl Problem {
         given: &Points,
         bound: &[(&str, Id)],
         used: &mut Vec<usize>,
-    ) -> Result<(Id, Vec<(Id, Vec<f64>)>), Error> {
+    ) -> Result<(Id, Columns), Error> {
         let mut locals = bound.to_vec();
-        let mut columns: Vec<(Id, Vec<f64>)> =
+        let mut columns: Columns =
             given.columns.iter().map(|(symbol, values)| (self.scope.graph.symbol(*symbol), values.clone())).collect();
         let names = formula.expr.names();
         // Columns of text share one list of labels, so that any of them can be compared with any label.
@@ -53,11 +55,9 @@ impl Problem {
                 }
                 _ => continue,
             };
-            locals.push((name, self.scope.graph.fresh(Uses::NOTHING)));
-            columns.push((
-                locals[locals.len() - 1].1,
-                cells.into_iter().map(|cell| labels.insert_full(cell).0 as f64).collect(),
-            ));
+            let leaf = self.scope.graph.fresh(Uses::NOTHING);
+            locals.push((name, leaf));
+            columns.push((leaf, cells.into_iter().map(|cell| labels.insert_full(cell).0 as f64).collect()));
         }
         for (name, label) in &formula.quoted {
             if labels.is_empty() {
@@ -81,16 +81,9 @@ impl Problem {
             if let Some(code) = labels.get_index_of(name) {
                 locals.push((name, self.scope.graph.constant(code as f64)));
             } else if let Some(column) = sheet.find(name)? {
-                let value = |reading| {
-                    if let Reading::Value(value) | Reading::Below(value) | Reading::Above(value) = reading {
-                        value
-                    } else {
-                        f64::NAN
-                    }
-                };
-                locals.push((name, self.scope.graph.fresh(Uses::NOTHING)));
-                columns
-                    .push((locals[locals.len() - 1].1, sheet.table.readings(column)?.into_iter().map(value).collect()));
+                let (leaf, readings) = (self.scope.graph.fresh(Uses::NOTHING), sheet.table.readings(column)?);
+                locals.push((name, leaf));
+                columns.push((leaf, readings.into_iter().map(|reading| value_and_side(reading).0).collect()));
                 used.push(column);
             }
         }

@@ -94,33 +94,14 @@ impl Scope {
         for (index, input) in spec.inputs.iter().enumerate() {
             scope.variable(input, Symbol::Input(index));
         }
-        let spaces: Vec<String> = scope.spaces().iter().map(|space| space.name.clone()).collect();
-        let mut counts = [0, 0];
-        for (state, arguments) in &spec.states {
-            if let Some(stray) =
-                arguments.iter().flatten().find(|name| spec.domain.iter().all(|known| known.name.name != **name))
-            {
-                errors.add(state.origin.error(
-                    source,
-                    format!("`{stray}` is not a coordinate"),
-                    "declare it under [domain]",
-                ));
-            }
-            let along = |space: &String| arguments.as_ref().is_none_or(|own| own.contains(space));
-            let is_field = spaces.iter().any(along);
-            if is_field && !spaces.iter().all(along) {
-                let message = format!("`{}` varies along some coordinates of space but not all", state.name);
-                errors.add(state.origin.error(source, message, "name all of them, or none"));
-            }
-            let count = &mut counts[usize::from(is_field)];
-            scope.variable(state, if is_field { Symbol::Field(*count) } else { Symbol::Lumped(*count) });
-            *count += 1;
-        }
+        scope.declare_states(source, spec, &mut errors);
         scope.labels = match labels {
             Some(labels) => labels,
             None => Labels::gather(source, spec, &scope)?,
         };
-        spec.model.iter().for_each(|model| _ = errors.keep(scope.declare_outputs(source, model)));
+        if let Some(model) = &spec.model {
+            errors.keep(scope.declare_outputs(source, model));
+        }
         for unknown in &spec.unknowns {
             errors.keep(scope.unknown(source, unknown));
         }
@@ -139,6 +120,32 @@ impl Scope {
             ));
         }
         errors.check().map(|()| scope)
+    }
+
+    /// A state is a field unless it is declared without the coordinates of space.
+    fn declare_states(&mut self, source: &Source, spec: &Spec, errors: &mut Errors) {
+        let spaces: Vec<String> = self.spaces().iter().map(|space| space.name.clone()).collect();
+        let mut counts = [0, 0];
+        for (state, arguments) in &spec.states {
+            if let Some(stray) =
+                arguments.iter().flatten().find(|name| spec.domain.iter().all(|known| known.name.name != **name))
+            {
+                errors.add(state.origin.error(
+                    source,
+                    format!("`{stray}` is not a coordinate"),
+                    "declare it under [domain]",
+                ));
+            }
+            let along = |space: &String| arguments.as_ref().is_none_or(|own| own.contains(space));
+            let is_field = spaces.iter().any(along);
+            if is_field && !spaces.iter().all(along) {
+                let message = format!("`{}` varies along some coordinates of space but not all", state.name);
+                errors.add(state.origin.error(source, message, "name all of them, or none"));
+            }
+            let count = &mut counts[usize::from(is_field)];
+            self.variable(state, if is_field { Symbol::Field(*count) } else { Symbol::Lumped(*count) });
+            *count += 1;
+        }
     }
 
     fn variable(&mut self, name: &Name, symbol: Symbol) {

@@ -4,6 +4,7 @@ use super::Problem;
 use super::entry::Origin;
 use super::points::Points;
 use formula::Id;
+use table::Reading;
 
 /// What the user said of a series' errors.
 #[derive(Clone, Debug)]
@@ -56,7 +57,32 @@ pub struct Series {
     pub fidelity: i64,
 }
 
+/// A cell's number or limit, with its side as in [`Series::censoring`].
+pub fn value_and_side(reading: Reading) -> (f64, i8) {
+    match reading {
+        Reading::Below(limit) => (limit, 1),
+        Reading::Above(limit) => (limit, -1),
+        Reading::Value(value) => (value, 0),
+        Reading::Missing => (f64::NAN, 0),
+    }
+}
+
+fn pick<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
+    rows.iter().map(|&row| all[row]).collect()
+}
+
 impl Sigma {
+    pub fn select(&self, rows: &[usize]) -> Sigma {
+        match self {
+            Sigma::Unstated => Sigma::Unstated,
+            Sigma::Stated(sigmas) => Sigma::Stated(pick(sigmas, rows)),
+            Sigma::Formula { formula, value, columns } => {
+                let columns = columns.iter().map(|(id, all)| (*id, pick(all, rows))).collect();
+                Sigma::Formula { formula: *formula, value: *value, columns }
+            }
+        }
+    }
+
     pub fn is_stated(&self) -> bool {
         !matches!(self, Sigma::Unstated)
     }
@@ -78,24 +104,14 @@ impl Series {
         format!("`{}` in {}", self.quantity, self.file)
     }
 
+    /// The same series with only these rows.
     pub fn select(&self, rows: &[usize]) -> Series {
-        fn pick<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
-            rows.iter().map(|&row| all[row]).collect()
-        }
-        let sigma = match &self.sigma {
-            Sigma::Unstated => Sigma::Unstated,
-            Sigma::Stated(sigmas) => Sigma::Stated(pick(sigmas, rows)),
-            Sigma::Formula { formula, value, columns } => {
-                let columns = columns.iter().map(|(id, all)| (*id, pick(all, rows))).collect();
-                Sigma::Formula { formula: *formula, value: *value, columns }
-            }
-        };
         Series {
             points: self.points.select(rows),
             values: pick(&self.values, rows),
             censoring: pick(&self.censoring, rows),
             lines: pick(&self.lines, rows),
-            sigma,
+            sigma: self.sigma.select(rows),
             ..self.clone()
         }
     }

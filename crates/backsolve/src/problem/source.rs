@@ -168,15 +168,42 @@ impl Source {
 
     /// The parsed text, with the overrides applied.
     pub fn document(&self) -> Result<Value, Error> {
-        let mut document = Value::Table(self.text.parse().map_err(|error: toml::de::Error| {
-            let remedy = if error.message().contains("duplicate") { "give each name once" } else { "a problem file is TOML: formulas and names go in quotes, as in k1 = \"2*k0\", and decimals are written 0.5" };
-            Error::input(error.message(), remedy).at(error.span().map(|span| Place::within(&self.name, &self.text, span)))
-        })?);
+        let mut document = Value::Table(self.text.parse().map_err(|error| self.syntax_error(error))?);
         for assignment in &self.overrides {
             assign(&mut document, assignment)
                 .map_err(|(message, remedy)| Error::input(format!("cannot set `{assignment}`: {message}"), remedy))?;
         }
         Ok(document)
+    }
+
+    fn syntax_error(&self, error: toml::de::Error) -> Error {
+        let remedy = if error.message().contains("duplicate") {
+            "give each name once"
+        } else {
+            "a problem file is TOML: formulas and names go in quotes, as in k1 = \"2*k0\", and decimals are written 0.5"
+        };
+        Error::input(error.message(), remedy).at(error.span().map(|span| Place::within(&self.name, &self.text, span)))
+    }
+
+    /// The bytes of the value and of the key of the deepest entry that the text has along a path, and whether that is
+    /// the whole path. None if the text is not TOML.
+    fn spans(&self, path: &[String]) -> Option<(Option<[Range<usize>; 2]>, bool)> {
+        let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
+        let (mut value, mut spans) = (&root, None);
+        for step in path {
+            let child = match value {
+                DeValue::Table(table) => {
+                    table.iter().find(|entry| entry.0.get_ref() == step).map(|(key, child)| (key.span(), child))
+                }
+                DeValue::Array(items) => {
+                    step.parse().ok().and_then(|index: usize| items.get(index)).map(|child| (child.span(), child))
+                }
+                _ => None,
+            };
+            let Some((key_span, child)) = child else { return Some((spans, false)) };
+            (value, spans) = (child.get_ref(), Some([child.span(), key_span]));
+        }
+        Some((spans, true))
     }
 
     /// Where the entry at a path stands. `inside` is its text and the bytes of it that are meant;
@@ -189,24 +216,7 @@ impl Source {
                 .next()
                 .is_some_and(|set| format!("{dotted}.").starts_with(&format!("{}.", set.trim())))
         };
-        let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
-        let (mut value, mut spans, mut whole) = (&root, None, true);
-        for step in path {
-            let child = match value {
-                DeValue::Table(table) => {
-                    table.iter().find(|entry| entry.0.get_ref() == step).map(|(key, child)| (key.span(), child))
-                }
-                DeValue::Array(items) => {
-                    step.parse().ok().and_then(|index: usize| items.get(index)).map(|child| (child.span(), child))
-                }
-                _ => None,
-            };
-            let Some((key_span, child)) = child else {
-                whole = false;
-                break;
-            };
-            (value, spans) = (child.get_ref(), Some([child.span(), key_span]));
-        }
+        let (spans, whole) = self.spans(path)?;
         let set = self
             .overrides
             .iter()

@@ -99,14 +99,24 @@ impl Form {
     }
 }
 
+/// One entry of `sigma`: a number, a heading or a formula.
+#[derive(Clone, Debug)]
+pub struct StatedSigma {
+    /// None if it holds for all.
+    pub quantity: Option<Name>,
+    /// A heading need not parse as a formula, so that error waits until the table is known.
+    pub formula: Result<Formula, Error>,
+    /// Empty for a number.
+    pub heading: String,
+}
+
 #[derive(Clone, Debug)]
 pub struct Data {
     /// The formula of which `file` holds the quantiles.
     pub density: Option<Density>,
     pub file: File,
     pub at: Vec<(Name, Value)>,
-    /// The error of each named quantity, or of all where there is no name: a number, a heading or a formula.
-    pub sigma: Vec<(Option<Name>, Result<Formula, Error>, String)>,
+    pub sigma: Vec<StatedSigma>,
     pub log: bool,
     pub filter: Option<Formula>,
     pub validate: bool,

@@ -2,7 +2,7 @@
 
 use super::Source;
 use super::lower::{Context, Lowering};
-use super::spec::{MOST_ENTRIES, Spec};
+use super::spec::{MOST_ENTRIES, Name, Spec};
 use crate::error::{Error, Errors, listed};
 use formula::syntax::{self, Expr, Holds, Kind, Statement};
 use formula::{Axis, Binary, Id, Node, Uses};
@@ -45,53 +45,13 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
         regions: lowering.scope.regions.iter().map(|region| region.1).collect(),
         ..Equations::default()
     };
-    for coordinate in &spec.domain {
-        let ends = lowering.ends(&coordinate.name.name)?;
-        let [low, high] = ends.map(|end| lowering.scope.graph.value(end));
-        if low.zip(high).is_some_and(|(low, high)| !(high - low > 0.0 && (high - low).is_finite()))
-            || (coordinate.symmetry > 0 && low < Some(0.0) && low.is_some())
-        {
-            return Err(coordinate.name.origin.error(
-                source,
-                format!("the range of `{}` is empty or impossible", coordinate.name.name),
-                "give two finite ends, the lower first; a radius starts at 0 or above",
-            ));
-        }
-        let axis = lowering.scope.axis(&coordinate.name.name);
-        if let Some(Axis::Space(_)) = axis {
-            equations.spaces.push(Space {
-                ends,
-                periodic: coordinate.periodic,
-                centre: coordinate.symmetry > 0 && low == Some(0.0),
-            });
-        } else if axis == Some(Axis::Time) {
-            equations.start = Some(ends[0]);
-        }
-    }
+    add_domain(lowering, &mut equations)?;
     let mut states = spec.states.iter().map(|state| &state.0);
     for (line, statement) in statements.iter().enumerate() {
         if errors.is_full() {
             break;
         }
-        let mut reader = Reader { lowering, equations: &mut equations, statement, line };
-        errors.keep(match &statement.holds {
-            Holds::Everywhere => reader.equation(states.next().map(|state| &state.name[..])),
-            Holds::On(names, span) if let Some(meshed) = &spec.mesh => match meshed.places(names) {
-                Ok(places) => places.into_iter().try_for_each(|place| reader.condition(place)),
-                Err((message, remedy)) => Err(spec.equations.error(source, span, message, remedy)),
-            },
-            Holds::On(name, _) if name == "boundary" && !reader.equations.spaces.is_empty() => {
-                reader.condition(Place::Boundary)
-            }
-            Holds::On(name, span) => Err(spec.equations.error(
-                source,
-                span,
-                format!("the domain has no `{name}`"),
-                "a condition ends in `at x = 0`, `at t = 0` or, with a coordinate of space, `on boundary`",
-            )),
-            Holds::At(name, span, positions) => reader.at(name, span, positions),
-            Holds::When(test) => reader.when(test),
-        });
+        errors.keep(Reader { lowering, equations: &mut equations, statement, line }.read(&mut states));
     }
     for state in states {
         errors.add(state.origin.error(
@@ -113,6 +73,35 @@ pub fn equations(lowering: &mut Lowering, statements: &[Statement]) -> Result<Eq
     errors.check().map(|()| equations)
 }
 
+fn add_domain(lowering: &mut Lowering, equations: &mut Equations) -> Result<(), Error> {
+    let (spec, source) = (lowering.spec, lowering.source);
+    for coordinate in &spec.domain {
+        let ends = lowering.ends(&coordinate.name.name)?;
+        let [low, high] = ends.map(|end| lowering.scope.graph.value(end));
+        if low.zip(high).is_some_and(|(low, high)| !(high - low > 0.0 && (high - low).is_finite()))
+            || (coordinate.symmetry > 0 && low.is_some_and(|low| low < 0.0))
+        {
+            return Err(coordinate.name.origin.error(
+                source,
+                format!("the range of `{}` is empty or impossible", coordinate.name.name),
+                "give two finite ends, the lower first; a radius starts at 0 or above",
+            ));
+        }
+        let axis = lowering.scope.axis(&coordinate.name.name);
+        if let Some(Axis::Space(_)) = axis {
+            equations.spaces.push(Space {
+                ends,
+                periodic: coordinate.periodic,
+                centre: coordinate.symmetry > 0 && low == Some(0.0),
+            });
+        } else if axis == Some(Axis::Time) {
+            equations.start = Some(ends[0]);
+        }
+    }
+    Ok(())
+}
+
+/// Adds one line to the equations.
 struct Reader<'a, 'b> {
     lowering: &'a mut Lowering<'b>,
     equations: &'a mut Equations,
@@ -121,6 +110,27 @@ struct Reader<'a, 'b> {
 }
 
 impl<'b> Reader<'_, 'b> {
+    /// `states` are those that have no equation yet.
+    fn read(&mut self, states: &mut dyn Iterator<Item = &Name>) -> Result<(), Error> {
+        let (spec, source) = (self.lowering.spec, self.lowering.source);
+        match &self.statement.holds {
+            Holds::Everywhere => self.equation(states.next().map(|state| &state.name[..])),
+            Holds::On(names, span) if let Some(meshed) = &spec.mesh => match meshed.places(names) {
+                Ok(places) => places.into_iter().try_for_each(|place| self.condition(place)),
+                Err((message, remedy)) => Err(spec.equations.error(source, span, message, remedy)),
+            },
+            Holds::On(name, _) if name == "boundary" && !self.equations.spaces.is_empty() => {
+                self.condition(Place::Boundary)
+            }
+            Holds::On(name, span) => {
+                let remedy = "a condition ends in `at x = 0`, `at t = 0` or, with a coordinate of space, `on boundary`";
+                Err(spec.equations.error(source, span, format!("the domain has no `{name}`"), remedy))
+            }
+            Holds::At(name, span, positions) => self.at(name, span, positions),
+            Holds::When(test) => self.when(test),
+        }
+    }
+
     fn context(&self) -> Context<'b> {
         Context { text: &self.lowering.spec.equations, locals: &[] }
     }
@@ -223,16 +233,19 @@ impl<'b> Reader<'_, 'b> {
             {
                 return Err(self.lowering.error(position, context, message, remedy));
             }
-            let remedy = format!(
-                "`{name}` runs from {} to {}; a value inside is a measurement, and belongs under [[data]]",
-                shown[0], shown[1]
-            );
-            self.condition(Place::End(
-                lower_face
-                    + side.ok_or_else(|| {
-                        self.lowering.error(position, context, "a condition must stand at an end of the domain", remedy)
-                    })?,
-            ))?;
+            let Some(side) = side else {
+                let [low, high] = &shown;
+                let remedy = format!(
+                    "`{name}` runs from {low} to {high}; a value inside is a measurement, and belongs under [[data]]"
+                );
+                return Err(self.lowering.error(
+                    position,
+                    context,
+                    "a condition must stand at an end of the domain",
+                    remedy,
+                ));
+            };
+            self.condition(Place::End(lower_face + side))?;
         }
         Ok(())
     }

@@ -54,16 +54,10 @@ pub fn estimates(
     let estimate = |j: usize| {
         let (range, interval) = (unknowns[j].range, ends[2 * j].zip(ends[2 * j + 1]).map(|(low, high)| [low, high]));
         let logarithmic = matches!(Chart::of(&unknowns[j], x[j]), Chart::Logarithmic { .. });
-        let unlimited = match interval {
-            Some(interval) => {
-                interval == range
-                    || interval.iter().any(|end| end.is_infinite())
-                    || (!profiled
-                        && logarithmic
-                        && half_widths[j] > Some(10.0 * x[j].abs().max(unknowns[j].guess.abs())))
-            }
-            None => false,
-        };
+        let spans_decades =
+            !profiled && logarithmic && half_widths[j] > Some(10.0 * x[j].abs().max(unknowns[j].guess.abs()));
+        let unlimited =
+            interval.is_some_and(|ends| ends == range || ends.iter().any(|end| end.is_infinite()) || spans_decades);
         let shown = method != Uncertainty::None && interval.is_some();
         // A flat ridge between two cliffs has no curvature, and yet its ends limit the spread.
         let width = interval.filter(|_| profiled).map_or(f64::INFINITY, |[low, high]| high - low);

@@ -4,7 +4,7 @@ use super::functions::Smoothness;
 use super::objective::Objective;
 use super::readings::Readings;
 use super::refine::{Refined, Weighted};
-use super::{errors, estimates, verdict};
+use super::{conclusion, errors, estimates};
 use crate::Progress;
 use crate::error::Error;
 use crate::forward::Forward;
@@ -55,7 +55,7 @@ pub fn conclude_from(
     let wanted = problem.spec.options.uncertainty;
     let method = if wanted == Uncertainty::None { wanted } else { Uncertainty::Laplace };
     let estimates = estimates::estimates(&refined, &bars, &unknowns, method, progress);
-    let mut solution = verdict::conclude(&refined, bars, estimates, &[], starts)?;
+    let mut solution = conclusion::conclude(&refined, bars, estimates, &[], starts)?;
     priors.inspect(|priors| priors.judge(&refined, &unknowns, &quoted, &mut solution.summary));
     if ![Uncertainty::Auto, method].contains(&wanted) {
         solution.summary.warnings.push("On this route the intervals are those of `uncertainty = \"laplace\"`.".into());

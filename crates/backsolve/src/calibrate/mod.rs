@@ -1,6 +1,7 @@
 //! The solver route: search on a coarse discretisation, refine, and account for the uncertainty.
 
 mod balance;
+mod conclusion;
 mod contribution;
 mod errors;
 mod estimates;
@@ -126,7 +127,7 @@ impl Problem {
             progress("sampling the posterior");
             posterior::sample(&refined, &bars, &unknowns)
         });
-        let mut solution = verdict::conclude(&refined, bars, estimates, &rivals, outcome.starts)?;
+        let mut solution = conclusion::conclude(&refined, bars, estimates, &rivals, outcome.starts)?;
         if let Some(sampled) = sampled {
             sampled?.enter(&mut solution)?;
         }
@@ -163,11 +164,9 @@ impl Problem {
     pub(crate) fn fitted_forward(&self, readings: &Readings) -> Result<Forward, Error> {
         let mut errors = Errors::default();
         self.check_fittable(readings, &mut errors);
-        let queries: Vec<Query> = readings
-            .groups
-            .iter()
-            .map(|group| Query { formula: group.series.formula, points: &group.series.points })
-            .collect();
+        let fitted = readings.groups.iter().map(|group| group.series);
+        let queries: Vec<Query> =
+            fitted.map(|series| Query { formula: series.formula, points: &series.points }).collect();
         let forward = errors.keep(Forward::new(self, &queries));
         errors.check()?;
         forward.ok_or_else(|| Error::input("the model cannot be compiled", ""))
@@ -265,11 +264,8 @@ impl Problem {
             let mut rivals: Vec<(Minimum, Objective)> =
                 starts.iter().filter(|x| differs(x)).filter_map(polish).filter(|rival| differs(&rival.0.x)).collect();
             rivals.sort_by(|a, b| a.0.sum.total_cmp(&b.0.sum));
-            if last
-                || rivals
-                    .first()
-                    .is_none_or(|rival| rival.0.sum > refined.coarse.sum * 0.999 - 0.1 - 30.0 * refined.numerical_sum)
-            {
+            let to_beat = refined.coarse.sum * 0.999 - 0.1 - 30.0 * refined.numerical_sum;
+            if last || rivals.first().is_none_or(|rival| rival.0.sum > to_beat) {
                 return Ok((refined, rivals.into_iter().map(|rival| rival.0).collect()));
             }
             let (minimum, objective) = rivals.remove(0);
@@ -295,24 +291,15 @@ impl Problem {
     fn check_convergence(&self, refined: &Refined, unknowns: &[Unknown]) -> Result<(), Error> {
         let (minimum, signal) = (&refined.coarse, refined.objective.signal());
         let reached = || {
-            let values = self
-                .scope
-                .parameters
-                .iter()
-                .zip(&minimum.x)
-                .filter(|pair| pair.0.function.is_none())
-                .take(12)
-                .map(|(own, &x)| format!("{} = {}", own.name, significant(x, 4)));
-            values.collect::<Vec<_>>().join(", ")
+            let numbers = self.scope.parameters.iter().zip(&minimum.x).filter(|pair| pair.0.function.is_none());
+            let shown = numbers.take(12).map(|(own, &x)| format!("{} = {}", own.name, significant(x, 4)));
+            shown.collect::<Vec<_>>().join(", ")
         };
         let variance = minimum.sum / (minimum.linearised.residuals.len() as f64 - unknowns.len() as f64).max(1.0);
         // At a kink no step lowers the sum, though the slope on one side promises a little.
         let is_kink = matches!(minimum.stop, estimate::levenberg_marquardt::Stop::Stalled { .. });
-        if !minimum.is_stationary(
-            unknowns,
-            signal,
-            if is_kink { 3.0 } else { 0.1 } * variance.max(1e-3) + refined.numerical_sum,
-        ) {
+        let negligible = if is_kink { 3.0 } else { 0.1 } * variance.max(1e-3) + refined.numerical_sum;
+        if !minimum.is_stationary(unknowns, signal, negligible) {
             let message = format!(
                 "the fit did not converge: it was still falling after {} steps, at {}",
                 minimum.iterations,

@@ -92,15 +92,11 @@ pub fn implied_sigmas(
         let scatter = |&k: &usize| {
             let (rows, censoring) = (groups[k].rows.clone(), &groups[k].series.censoring);
             // A censored reading says nothing of the scatter unless the model contradicts it.
-            let squares = || {
-                minimum.linearised.residuals[rows.clone()]
-                    .iter()
-                    .zip(censoring)
-                    .map(|(r, &side)| (r * r, side != 0 && r * r < 1.4))
-            };
-            let silent = squares().filter(|square| square.1).count() as f64;
-            let sum =
-                squares().filter(|square| !square.1).map(|square| square.0).sum::<f64>() * sigmas[rows.start].powi(2);
+            let is_silent = |&(square, side): &(f64, i8)| side != 0 && square < 1.4;
+            let squares =
+                minimum.linearised.residuals[rows.clone()].iter().zip(censoring).map(|(r, &side)| (r * r, side));
+            let silent = squares.clone().filter(is_silent).count() as f64;
+            let sum = squares.filter(|own| !is_silent(own)).map(|own| own.0).sum::<f64>() * sigmas[rows.start].powi(2);
             Scatter { sum, freedom: (freedoms[k] - silent).max(0.0), scale: groups[k].scale }
         };
         let found = noise::levels(&unstated.iter().map(scatter).collect::<Vec<_>>());
@@ -162,7 +158,7 @@ pub fn weigh(objective: &mut Objective, unknowns: &[Unknown], start: &[f64]) -> 
     None
 }
 
-/// Refines from a rough minimum and its sum of squares. `None` if the model fails there on a finer discretisation.
+/// Refines from a rough minimum and its sum of squares. It is an error if the model fails there on the first level.
 pub fn refine<'a>(
     mut objective: Objective<'a>,
     unknowns: &[Unknown],
@@ -236,16 +232,41 @@ fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weight
     let condition = sds.iter().zip(&lengths).map(|(sd, length)| sd.unwrap_or(0.0) * length).fold(1.0, f64::max);
     let mut enriched = objective.enriched(x, 30.0 * objective.resolutions[0].tolerance() * condition > SHARE_OF_SD)?;
     let mut linearised = enriched.evaluate(x, true)?.clone();
-    let change: f64 = linearised
-        .residuals
-        .iter()
-        .zip(&coarse.minimum.linearised.residuals)
-        .map(|(fine, coarse)| (fine - coarse).powi(2))
-        .sum();
-    let triangle = linearised.triangle();
+    let pairs = linearised.residuals.iter().zip(&coarse.minimum.linearised.residuals);
+    let change: f64 = pairs.map(|(fine, coarse)| (fine - coarse).powi(2)).sum();
     let sizes = sizes_of(unknowns, x, &lengths, objective.signal());
     // In a direction that is all but free, the step would leave the range of the linear model for no gain.
     let restraint = 1e-3 * (coarse.minimum.sum + change) / objective.readings.rows as f64;
+    let (moved, shifts) = restrained_step(&enriched, unknowns, (x, &linearised), (&sizes, &sds), restraint);
+    linearised.advance(&shifts);
+    let mut minimum = Minimum { x: moved, sum: linearised.sum_of_squares(), linearised, ..coarse.minimum };
+    let (sigmas, levels) = implied_sigmas(&enriched, unknowns, &minimum);
+    let (values, before) = (enriched.values_near(&minimum.x), objective.signal());
+    let mut coarse = coarse.minimum;
+    reweigh(&mut enriched, &mut minimum, sigmas.clone());
+    reweigh(&mut objective, &mut coarse, sigmas);
+    let mut groups = objective.readings.groups.iter().zip(&levels);
+    let has_sd = groups.all(|(group, level)| level.is_some() || group.series.sigma.is_stated());
+    let sds = covariance(&enriched, unknowns, &minimum).sds();
+    let excess = |j: usize| {
+        sds[j].map_or(0.0, |sd| {
+            shifts[j].abs() / (SHARE_OF_VALUE * sizes[j]).max(if has_sd { SHARE_OF_SD * sd } else { 0.0 })
+        })
+    };
+    let excess = (0..count).map(excess).fold(0.0, f64::max);
+    let numerical_sum = change * (objective.signal() / before).powi(2) + rounding(&objective);
+    Some(Refined { objective, coarse, fine: Weighted { minimum, levels }, values, shifts, excess, numerical_sum })
+}
+
+/// The least restrained Gauss-Newton step from `x` that can be trusted: where it leads, and the step itself.
+fn restrained_step(
+    enriched: &Objective,
+    unknowns: &[Unknown],
+    (x, linearised): (&[f64], &Linearised),
+    (sizes, sds): (&[f64], &[Option<f64>]),
+    restraint: f64,
+) -> (Vec<f64>, Vec<f64>) {
+    let (count, triangle) = (x.len(), linearised.triangle());
     let bounds: Vec<[f64; 2]> = unknowns.iter().map(|unknown| unknown.range).collect();
     let step = |restraint: f64| {
         let damping: Vec<f64> = sizes.iter().map(|size| restraint / (size * size)).collect();
@@ -264,28 +285,5 @@ fn enrich<'a>(mut objective: Objective<'a>, unknowns: &[Unknown], coarse: Weight
                 .evaluate(moved, false)
                 .is_some_and(|there| there.sum_of_squares() < before + 10.0 * restraint)
     };
-    let (moved, shifts) =
-        (0..8).map(|power| step(restraint * 100f64.powi(power))).find(holds).unwrap_or((x.clone(), vec![0.0; count]));
-    linearised.advance(&shifts);
-    let mut minimum = Minimum { x: moved, sum: linearised.sum_of_squares(), linearised, ..coarse.minimum };
-    let (sigmas, levels) = implied_sigmas(&enriched, unknowns, &minimum);
-    let (values, before) = (enriched.values_near(&minimum.x), objective.signal());
-    let mut coarse = coarse.minimum;
-    reweigh(&mut enriched, &mut minimum, sigmas.clone());
-    reweigh(&mut objective, &mut coarse, sigmas);
-    let has_sd = objective
-        .readings
-        .groups
-        .iter()
-        .zip(&levels)
-        .all(|(group, level)| level.is_some() || group.series.sigma.is_stated());
-    let sds = covariance(&enriched, unknowns, &minimum).sds();
-    let excess = |j: usize| {
-        sds[j].map_or(0.0, |sd| {
-            shifts[j].abs() / (SHARE_OF_VALUE * sizes[j]).max(if has_sd { SHARE_OF_SD * sd } else { 0.0 })
-        })
-    };
-    let excess = (0..count).map(excess).fold(0.0, f64::max);
-    let numerical_sum = change * (objective.signal() / before).powi(2) + rounding(&objective);
-    Some(Refined { objective, coarse, fine: Weighted { minimum, levels }, values, shifts, excess, numerical_sum })
+    (0..8).map(|power| step(restraint * 100f64.powi(power))).find(holds).unwrap_or((x.to_vec(), vec![0.0; count]))
 }

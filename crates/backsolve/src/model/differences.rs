@@ -72,45 +72,7 @@ impl Differences {
 
     /// The noise of each output, as a share of its size.
     pub fn noise(&self, run: Run, x: &[f64]) -> HashMap<usize, f64> {
-        let along = |(attempt, spacing): (usize, f64)| {
-            let point = |k: usize| {
-                let moved = |(j, &x): (usize, &f64)| {
-                    let Some(&(_, [low, high])) = self.unknowns.get(j) else { return x };
-                    let step = spacing * self.sizes(j, x)[0] * (0.5 + 0.5 * (0.618 * (j + attempt + 1) as f64).fract());
-                    x + k as f64 * if high - x >= x - low { step } else { -step }
-                };
-                run(&x.iter().enumerate().map(moved).collect::<Vec<_>>()).ok()
-            };
-            let point = |k: usize| point(k).map(|values| (k as f64, values));
-            let first: Vec<_> = (0..7).into_par_iter().map(point).collect();
-            let found = first.into_iter().chain((7..14).map(point)).flatten().take(7);
-            let (places, runs): (Vec<f64>, Vec<_>) = found.unzip();
-            (runs.len() == 7).then_some(())?;
-            let weight =
-                |own: &f64| 1.0 / places.iter().filter(|other| *other != own).map(|other| own - other).product::<f64>();
-            let weights: Vec<f64> = places.iter().map(weight).collect();
-            let rows = || 0..self.outputs.len();
-            // Values that are printed coarsely do not move at all over short steps.
-            let is_coarse = |row: &usize| {
-                runs[6][*row] != runs[0][*row] && runs.windows(2).any(|pair| pair[0][*row] == pair[1][*row])
-            };
-            let moving = rows().filter(|&row| runs[6][row] != runs[0][row]).count();
-            (attempt == 2 || 2 * rows().filter(is_coarse).count() < moving).then_some(())?;
-            let sixth = |row: usize| {
-                weights.iter().zip(&runs).map(|(weight, run)| weight * run[row]).sum::<f64>()
-                    / length(weights.iter().copied())
-            };
-            let (noise, sizes) =
-                (self.sizes_of_outputs(rows().map(sixth)), self.sizes_of_outputs(runs[0].iter().copied()));
-            Some(
-                noise
-                    .into_iter()
-                    .map(|(output, noise)| {
-                        (output, (noise / sizes[&output].max(f64::MIN_POSITIVE)).clamp(ROUNDING, 0.1))
-                    })
-                    .collect(),
-            )
-        };
+        let along = |(attempt, spacing): (usize, f64)| self.noise_along(run, x, attempt, spacing);
         let mut measured: Option<HashMap<usize, f64>> = [1e-3, 4e-3, 2e-2].into_iter().enumerate().find_map(along);
         // An unknown that lies far from zero, such as a date, may sweep the whole signal past. That is no noise.
         let worst = |noise: &HashMap<usize, f64>| noise.values().copied().fold(0.0, f64::max);
@@ -119,6 +81,40 @@ impl Differences {
             measured = along((0, spacing)).filter(|closer| worst(closer) < 0.1 * level).or(measured);
         }
         measured.unwrap_or_else(|| self.outputs.iter().map(|&output| (output, ASSUMED_NOISE)).collect())
+    }
+
+    /// The same from seven runs on one line, `spacing` apart. None if too many fail, or, before the last `attempt`, if
+    /// the values are printed too coarsely to move.
+    fn noise_along(&self, run: Run, x: &[f64], attempt: usize, spacing: f64) -> Option<HashMap<usize, f64>> {
+        let point = |k: usize| {
+            let moved = |(j, &x): (usize, &f64)| {
+                let Some(&(_, [low, high])) = self.unknowns.get(j) else { return x };
+                let step = spacing * self.sizes(j, x)[0] * (0.5 + 0.5 * (0.618 * (j + attempt + 1) as f64).fract());
+                x + k as f64 * if high - x >= x - low { step } else { -step }
+            };
+            run(&x.iter().enumerate().map(moved).collect::<Vec<_>>()).ok()
+        };
+        let point = |k: usize| point(k).map(|values| (k as f64, values));
+        let first: Vec<_> = (0..7).into_par_iter().map(point).collect();
+        let found = first.into_iter().chain((7..14).map(point)).flatten().take(7);
+        let (places, runs): (Vec<f64>, Vec<_>) = found.unzip();
+        (runs.len() == 7).then_some(())?;
+        let weight =
+            |own: &f64| 1.0 / places.iter().filter(|other| *other != own).map(|other| own - other).product::<f64>();
+        let weights: Vec<f64> = places.iter().map(weight).collect();
+        let rows = || 0..self.outputs.len();
+        // Values that are printed coarsely do not move at all over short steps.
+        let is_coarse =
+            |row: &usize| runs[6][*row] != runs[0][*row] && runs.windows(2).any(|pair| pair[0][*row] == pair[1][*row]);
+        let moving = rows().filter(|&row| runs[6][row] != runs[0][row]).count();
+        (attempt == 2 || 2 * rows().filter(is_coarse).count() < moving).then_some(())?;
+        let sixth = |row: usize| {
+            weights.iter().zip(&runs).map(|(weight, run)| weight * run[row]).sum::<f64>()
+                / length(weights.iter().copied())
+        };
+        let (noise, sizes) = (self.sizes_of_outputs(rows().map(sixth)), self.sizes_of_outputs(runs[0].iter().copied()));
+        let share = |output: usize, noise: f64| (noise / sizes[&output].max(f64::MIN_POSITIVE)).clamp(ROUNDING, 0.1);
+        Some(noise.into_iter().map(|(output, noise)| (output, share(output, noise))).collect())
     }
 
     /// The Jacobian at `x`, where the model has these values, row after row.

@@ -173,6 +173,54 @@ impl<'a> Matching<'a> {
         }
         Some(sampler)
     }
+
+    /// Starts from a Gaussian, and tries ever wider networks on the `seen` targets while sampling does not explain the
+    /// distance. Returns the sampler that is nearest the `unseen` ones, after its distance from them.
+    fn grow(
+        &self,
+        start: &Sampler,
+        [seen, unseen]: [&[f64]; 2],
+        floor: f64,
+        random: &mut impl Rng,
+    ) -> Option<(f64, Sampler)> {
+        let gaussian = self.settle(start.clone(), seen, floor)?;
+        let (mut held_out, mut best) = (self.distance(&gaussian, unseen), gaussian.clone());
+        for width in WIDTHS {
+            // A law that needs a network may hold modes, whose weights make up most of the sampling error.
+            let enough = if best.network.is_none() { HELD_OUT as f64 / (HELD_OUT - 1) as f64 } else { 0.15 };
+            if self.distance(&best, seen) < enough * floor {
+                break;
+            }
+            let Some(grown) = self.fit(gaussian.with_network(&[width], random), seen, floor) else { continue };
+            let own = self.distance(&grown, unseen);
+            if own < held_out {
+                (held_out, best) = (own, grown);
+            }
+        }
+        Some((held_out, best))
+    }
+
+    /// Refits the `anchor` to each resample's targets by one Gauss-Newton step.
+    fn replicates(
+        &self,
+        anchor: &Sampler,
+        targets: &[f64],
+        resampled: &[Vec<f64>],
+        random: &mut impl Rng,
+    ) -> Option<Vec<Law>> {
+        let (mut fit, size) = (Fit::new(self, anchor, targets, 0.0), anchor.weights.len());
+        fit.linearise(&anchor.weights, &mut vec![0.0; size], &mut vec![0.0; size])?;
+        let factor = fit.factor(&vec![0.01 * self.decay + 1e-10; size])?;
+        let replicate = |own: &Vec<f64>| {
+            let change: Vec<f64> = own.iter().zip(targets).map(|(own, target)| own - target).collect();
+            let mut pull = apply(fit.jacobian.transpose(), &change);
+            // Each resample has its own centre for the decay, so that detail which the readings leave open counts as error.
+            pull[anchor.network_start()..].iter_mut().for_each(|own| *own += self.decay * normal(random));
+            let weights = anchor.weights.iter().zip(factor.solve(&pull)).map(|(own, by)| own + STEP * by).collect();
+            Law::Network(Sampler { weights, ..anchor.clone() })
+        };
+        Some(resampled.iter().map(replicate).collect())
+    }
 }
 
 fn gap(a: &[f64], b: &[f64]) -> f64 {
@@ -287,20 +335,7 @@ pub fn train(
     let gaps: Vec<f64> = resampled.iter().take(RESAMPLES[0]).map(|own| gap(own, &targets)).collect();
     let floor = if study.exact { 2.0 / EXACT_SIZE } else { mean(&gaps) };
 
-    let gaussian = matching.settle(start.clone(), &seen, floor)?;
-    let (mut held_out, mut best) = (matching.distance(&gaussian, &unseen), gaussian.clone());
-    for width in WIDTHS {
-        // A law that needs a network may hold modes, whose weights make up most of the sampling error.
-        let enough = if best.network.is_none() { HELD_OUT as f64 / (HELD_OUT - 1) as f64 } else { 0.15 };
-        if matching.distance(&best, &seen) < enough * floor {
-            break;
-        }
-        let Some(grown) = matching.fit(gaussian.with_network(&[width], random), &seen, floor) else { continue };
-        let own = matching.distance(&grown, &unseen);
-        if own < held_out {
-            (held_out, best) = (own, grown);
-        }
-    }
+    let (mut held_out, best) = matching.grow(start, [&seen, &unseen], floor, random)?;
     let mut sampler = matching.settle(best, &targets, floor)?;
 
     // Data that do not reject a Gaussian do not prove it, so the error bars come from a law that is free to bend.
@@ -308,21 +343,8 @@ pub fn train(
         true => matching.fit(sampler.with_network(&WIDTHS[..1], &mut random.clone()), &targets, floor)?,
         false => sampler.clone(),
     };
-    // The bootstrap refits each resample by one Gauss-Newton step.
-    let (mut fit, size) = (Fit::new(&matching, &anchor, &targets, floor), anchor.weights.len());
-    fit.linearise(&anchor.weights, &mut vec![0.0; size], &mut vec![0.0; size])?;
-    let mut centres = random.clone();
-    let factor = fit.factor(&vec![0.01 * matching.decay + 1e-10; size])?;
-    let mut replicate = |own: &Vec<f64>| {
-        let change: Vec<f64> = own.iter().zip(&targets).map(|(own, target)| own - target).collect();
-        let mut pull = apply(fit.jacobian.transpose(), &change);
-        // Each resample has its own centre for the decay, so that detail which the readings leave open counts as error.
-        pull[anchor.network_start()..].iter_mut().for_each(|own| *own += matching.decay * normal(&mut centres));
-        let shift = factor.solve(&pull);
-        let weights = anchor.weights.iter().zip(shift).map(|(own, by)| own + STEP * by).collect();
-        Law::Network(Sampler { weights, ..anchor.clone() })
-    };
-    let replicates = resampled.iter().filter(|_| bootstrap).map(&mut replicate).collect();
+    let refitted = if bootstrap { &resampled[..] } else { &[] };
+    let replicates = matching.replicates(&anchor, &targets, refitted, &mut random.clone())?;
 
     let mut steps = String::new();
     if let Some(recipe) = recipe {
@@ -348,6 +370,6 @@ pub fn train(
             chance.sqrt()
         ),
     };
-    let (law, anchor) = (Law::Network(sampler), Law::Network(anchor.clone()));
+    let (law, anchor) = (Law::Network(sampler), Law::Network(anchor));
     Some(Trained { law, anchor, replicates, step: STEP, fits, account, own_fits: Vec::new() })
 }

@@ -43,9 +43,7 @@ use study::{Channel, Noise, Study};
 const INTERPOLATION_ERROR: [f64; 2] = [3e-3, 0.2];
 /// The grids that are tried in turn, as steps in units of each unknown; after them every draw is solved.
 const GRID_STEPS: [f64; 2] = [0.4, 0.1];
-/// A random field's cells are halved while its correlation length spans fewer than this many, or twice as many if
-/// it is rough; and at most so many times, by the number of its arguments.
-const CELLS_IN_LENGTH: f64 = 2.0;
+/// A random field's cells are halved at most so many times, by the number of its arguments.
 const MOST_HALVINGS: [usize; 3] = [2, 1, 0];
 
 /// A law, with what its training showed.
@@ -181,19 +179,12 @@ impl Problem {
         let bootstrap = self.spec.options.uncertainty == Uncertainty::Auto;
         let functions = field::train(&problem, &study, &start, (response, &places), (&blocks, bootstrap), random);
         let mut functions = functions.ok_or_else(unsolvable)?;
-        for (index, (sought, fit)) in problem.scope.sought.iter().zip(&functions.fits).enumerate() {
-            let least = if fit.smoothness == Some(0.5) { 2.0 * CELLS_IN_LENGTH } else { CELLS_IN_LENGTH };
-            let is_coarse = fit.of.iter().enumerate().any(|(axis, own)| {
-                own.length * (sought.representation.shape.cells(axis) as f64)
-                    < least * (own.visited[1] - own.visited[0])
-            });
-            let is_open = sought.declared.random
-                && sought.declared.size.is_empty()
-                && functions.determined[sought.coefficients.start];
-            if is_coarse && is_open && halvings[index] < MOST_HALVINGS[fit.of.len() - 1] {
-                halvings[index] += 1;
-                return self.solve_with_functions(halvings, progress);
-            }
+        let may_halve = |index: usize| halvings[index] < MOST_HALVINGS[functions.fits[index].of.len() - 1];
+        if let Some(index) =
+            (0..halvings.len()).find(|&index| functions.is_too_coarse(&problem, index) && may_halve(index))
+        {
+            halvings[index] += 1;
+            return self.solve_with_functions(halvings, progress);
         }
         let (mut responses, mut refined) = (problem.responses(&study)?, None);
         if route == Route::Field {

@@ -39,11 +39,11 @@ impl<'a> Loss<'a> {
         let priors =
             self.readings.priors(&self.places.iter().map(|place| place.map_or(0.0, |j| x[j])).collect::<Vec<_>>());
         for (residual, row) in priors.residuals.iter().zip(priors.jacobian.chunks_exact(self.places.len())) {
-            self.places
-                .iter()
-                .zip(row)
-                .filter_map(|(place, slope)| place.zip(Some(slope)))
-                .for_each(|(j, slope)| gradient[j] += residual * slope);
+            for (place, slope) in self.places.iter().zip(row) {
+                if let Some(j) = *place {
+                    gradient[j] += residual * slope;
+                }
+            }
         }
         match gradient.iter().all(|slope| slope.is_finite()) {
             true => Ok((value + 0.5 * priors.sum_of_squares(), gradient)),
@@ -154,42 +154,40 @@ pub fn minimise(scheme: &Scheme, progress: Progress) -> Result<Solution, Error> 
         ));
     }
     progress("minimising the loss");
-    let (mut objective, mut evaluations) = (scheme.objective()?, 0);
-    for reshapings in 0.. {
+    let (objective, x, evaluations) = descend_and_reshape(scheme, &problem)?;
+    progress("measuring its curvature");
+    let (problem, x) = as_problem(scheme, &problem, &objective, &x)?;
+    let mut bound = Bound::of(&problem, &scheme.unknowns)?;
+    let plan = Plan::new(&scheme.tape, &[&scheme.total_loss()?], &mut bound)?;
+    let loss = Loss::new(&plan, &problem, scheme, &bound);
+    let is_likelihood = scheme.is_likelihood && scheme.observations.iter().all(|own| !own.observed.sigmas.is_empty());
+    let mut solution = curvature::conclude(&problem, &loss, x, is_likelihood, evaluations)?;
+    solution.summary.seconds = started.elapsed().as_secs_f64();
+    Ok(solution)
+}
+
+/// Descends, and again while the states move off the laws' intervals. Returns the last objective, its minimum, and the
+/// evaluations in all.
+fn descend_and_reshape(scheme: &Scheme, problem: &Problem) -> Result<(Objective, Vec<f64>, usize), Error> {
+    let differs = |(new, old): (&[f64; 2], &[f64; 2])| {
+        [new[0] - old[0], old[1] - new[1]].iter().any(|gap| !(-5e-3..0.15).contains(&(gap / (new[1] - new[0]))))
+    };
+    let (mut objective, mut evaluations, mut reshapings) = (scheme.objective()?, 0, 0);
+    loop {
         let mut charts = vec![Chart::new([f64::NEG_INFINITY, f64::INFINITY], 1.0); objective.guess().len()];
         for (own, part) in scheme.unknowns.iter().zip(&objective.bound.parts).filter(|own| !own.0.is_function()) {
             charts[part.1.clone()].fill(Chart::new(own.declared.range, own.declared.guess));
         }
-        let (x, count) =
-            descend(&Loss::new(&objective.plan, &problem, scheme, &objective.bound), &charts, objective.guess())?;
+        let loss = Loss::new(&objective.plan, problem, scheme, &objective.bound);
+        let (x, count) = descend(&loss, &charts, objective.guess())?;
         evaluations += count;
-        // A law is fitted again if the states have moved to other values.
         let seen = visited(scheme, &objective.bound, &mut objective.plan.run(&x, false).map_err(failed)?);
-        let differs = |(new, old): (&[f64; 2], &[f64; 2])| {
-            [new[0] - old[0], old[1] - new[1]].iter().any(|gap| !(-5e-3..0.15).contains(&(gap / (new[1] - new[0]))))
-        };
-        if reshapings == MOST_RESHAPINGS
-            || !seen.iter().flatten().zip(objective.intervals.iter().flatten()).any(differs)
-        {
-            progress("measuring its curvature");
-            let (problem, x) = as_problem(scheme, &problem, &objective, &x)?;
-            let mut bound = Bound::of(&problem, &scheme.unknowns)?;
-            let plan = Plan::new(&scheme.tape, &[&scheme.total_loss()?], &mut bound)?;
-            let is_likelihood =
-                scheme.is_likelihood && scheme.observations.iter().all(|own| !own.observed.sigmas.is_empty());
-            let mut solution = curvature::conclude(
-                &problem,
-                &Loss::new(&plan, &problem, scheme, &bound),
-                x,
-                is_likelihood,
-                evaluations,
-            )?;
-            solution.summary.seconds = started.elapsed().as_secs_f64();
-            return Ok(solution);
+        let has_moved = seen.iter().flatten().zip(objective.intervals.iter().flatten()).any(differs);
+        if !has_moved || reshapings == MOST_RESHAPINGS {
+            return Ok((objective, x, evaluations));
         }
-        objective = scheme.objective_on(seen)?;
+        (objective, reshapings) = (scheme.objective_on(seen)?, reshapings + 1);
     }
-    unreachable!("the last reshaping returns")
 }
 
 /// The same minimum in a problem's own parameters. A network's last hidden layer becomes its basis.
@@ -229,10 +227,8 @@ fn as_problem(
     }
     let problem = problem.represented(representations)?;
     let mut x = problem.guesses();
-    Bound::of(&problem, &scheme.unknowns)?
-        .parts
-        .into_iter()
-        .zip(values)
-        .for_each(|(part, values)| x[part.1].copy_from_slice(&values));
+    for ((_, range), values) in Bound::of(&problem, &scheme.unknowns)?.parts.into_iter().zip(values) {
+        x[range].copy_from_slice(&values);
+    }
     Ok((problem, x))
 }

@@ -192,11 +192,7 @@ impl Scheme {
             format!("# {}\n{}", self.title, toml::Table::from_iter(document.map(|(key, value)| (key.into(), value))));
         let source = self.options.iter().fold(Source::text(&text).named("the scheme"), |source, set| source.set(set));
         let engine = engine::Recorded::new(self, observations);
-        Problem::new(
-            tables
-                .into_iter()
-                .fold(source, |source, (name, table)| source.with_table(name, table))
-                .with_engine(Arc::new(engine)),
-        )
+        let source = tables.into_iter().fold(source, |source, (name, table)| source.with_table(name, table));
+        Problem::new(source.with_engine(Arc::new(engine)))
     }
 }

@@ -4,6 +4,7 @@ mod checkpoint;
 mod compare;
 mod functions;
 mod page;
+mod plots;
 mod resume;
 mod space;
 pub mod summary;
@@ -11,7 +12,7 @@ mod wording;
 
 pub(crate) use checkpoint::Checkpoint;
 pub use compare::{Compared, Comparison, compare};
-pub(crate) use page::MOST_PLOTTED_SERIES;
+pub(crate) use plots::MOST_PLOTTED_SERIES;
 
 use crate::error::Error;
 use crate::problem::{Problem, Representation, Series, Source};

@@ -3,26 +3,8 @@
 use super::Solution;
 use super::space::Spatial;
 use super::summary::Summary;
-use crate::calibrate::readings::{compared, targets};
 use crate::error::Error;
-use crate::forward::Query;
-use crate::predict::{Accuracy, Predicted};
-use crate::problem::{Points, Role, Series};
-use formula::Symbol;
-use report::{Page, Plot, Tone};
-
-/// A series with more lines than this is shown as model against reading.
-const MOST_LINES: usize = 8;
-const CURVE_POINTS: usize = 120;
-pub const MOST_PLOTTED_SERIES: usize = 24;
-
-/// How one series is drawn: the column along its x axis, its lines, and the model's curves.
-struct Layout {
-    axis: Option<Symbol>,
-    logarithmic: bool,
-    lines: Vec<Vec<usize>>,
-    curves: Points,
-}
+use report::{Page, Tone};
 
 impl Solution {
     /// The report, as one HTML page that needs no network.
@@ -36,21 +18,24 @@ impl Solution {
         let first_line = source.text.lines().find(|line| !line.starts_with("#:"));
         let mut page = Page::new(first_line.and_then(|line| line.strip_prefix("# ")).unwrap_or(&source.name));
 
-        match (summary.fits, summary.undetermined().is_empty()) {
-            (false, _) => page.verdict(Tone::Bad, "The fit converged, but the model does not describe the data."),
-            (_, false) => {
-                page.verdict(Tone::Caution, "The fit converged, but the data do not determine every unknown.")
-            }
-            _ if !summary.warnings.is_empty() => {
-                page.verdict(Tone::Caution, "The fit converged. Read these warnings before you use the estimates.")
-            }
-            _ => page.verdict(Tone::Good, "The fit converged, and the data determine every unknown."),
-        };
-        for warning in &summary.warnings {
-            page.verdict(Tone::Caution, warning);
+        report_verdicts(summary, &mut page);
+        self.report_estimates(spatial, &mut page);
+        self.problem.report_equations(&mut page);
+        if self.fitted.recovered.is_some() {
+            self.report_distributions(&mut page);
+        } else {
+            self.report_draws(&mut page, "Posterior");
         }
+        self.report_fit(&mut page);
+        report_correlations(summary, &mut page);
+        self.report_network(&mut page);
+        self.report_repetition(&mut page);
+        page.render()
+    }
+
+    fn report_estimates(&self, spatial: Option<&Result<Spatial, Error>>, page: &mut Page) {
         page.heading("Estimates");
-        for (headings, rows) in summary.estimate_tables() {
+        for (headings, rows) in self.summary.estimate_tables() {
             page.table(&headings, &rows);
         }
         if let Some(functions) = self.sampled_functions().ok().filter(|functions| !functions.is_empty()) {
@@ -59,19 +44,16 @@ impl Solution {
             page.plots(unmapped.map(super::functions::Sampled::plot).collect());
         }
         match spatial {
-            Some(Ok(spatial)) => spatial.report(&mut page),
+            Some(Ok(spatial)) => spatial.report(page),
             Some(Err(error)) => {
                 page.paragraph(&format!("There are no maps or VTK files: {}.", error.diagnostics[0].message))
             }
             None => {}
         }
-        self.problem.report_equations(&mut page);
-        let is_random = self.fitted.recovered.is_some();
-        if is_random {
-            self.report_distributions(&mut page);
-        } else {
-            self.report_draws(&mut page, "Posterior");
-        }
+    }
+
+    fn report_fit(&self, page: &mut Page) {
+        let summary = &self.summary;
         page.heading("Fit");
         page.plots(
             self.fitted.recovered.as_ref().map_or_else(|| self.fit_plots(), |own| self.simulated_against_observed(own)),
@@ -81,7 +63,7 @@ impl Solution {
             page.paragraph(&note);
         }
         let statistics = &summary.statistics;
-        if !is_random {
+        if self.fitted.recovered.is_none() {
             page.paragraph(&format!(
                 "AIC {:.1}, BIC {:.1}, from {} readings. Starts made: {}.",
                 statistics.aic, statistics.bic, statistics.readings, summary.starts
@@ -91,17 +73,6 @@ impl Solution {
             page.heading("Balance");
             page.table(&Summary::BALANCE_HEADINGS, &summary.balance_rows());
         }
-        if (2..=12).contains(&summary.correlations.len()) {
-            page.heading("Correlations");
-            let headings: Vec<&str> = [""].into_iter().chain(summary.correlations.keys().map(String::as_str)).collect();
-            let rows = summary.correlations.iter().map(|(name, row)| {
-                [name.clone()].into_iter().chain(row.values().map(|value| format!("{value:.3}"))).collect()
-            });
-            page.table(&headings, &rows.collect::<Vec<_>>());
-        }
-        self.report_network(&mut page);
-        self.report_repetition(&mut page);
-        page.render()
     }
 
     fn report_repetition(&self, page: &mut Page) {
@@ -117,147 +88,29 @@ impl Solution {
         }
         page.code(source.text.trim());
     }
+}
 
-    fn layout(&self, series: &Series) -> Layout {
-        let labelled = |symbol: &Symbol| self.problem.scope.labels.of(self.name_of(*symbol)).is_some();
-        let axis = series.points.main_axis().filter(|axis| !labelled(axis));
-        let lines = series.points.lines_along(axis);
-        let is_scattered = self.problem.scope.spaces().len() > 1 && series.values.len() < 3 * lines.len();
-        let Some(column) =
-            axis.and_then(|axis| series.points.column(axis)).filter(|_| lines.len() <= MOST_LINES && !is_scattered)
-        else {
-            return Layout {
-                axis: None,
-                logarithmic: false,
-                lines: vec![(0..series.values.len()).collect()],
-                curves: Points::new(0),
-            };
-        };
-        let sorted = estimate::empirical::sorted(column.to_vec());
-        let (mut low, middle, mut high) = (sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]);
-        let logarithmic = low > 0.0 && high > 100.0 * low && middle < 0.1 * high;
-        if let Some((_, [start, end])) =
-            self.problem.ranges.iter().find(|range| Some(Symbol::Coordinate(range.0)) == axis && !logarithmic)
-        {
-            low = if low - start < 0.5 * (high - low) || low == high { *start } else { low };
-            high = if sorted[0] == high { *end } else { high };
+fn report_verdicts(summary: &Summary, page: &mut Page) {
+    match (summary.fits, summary.undetermined().is_empty()) {
+        (false, _) => page.verdict(Tone::Bad, "The fit converged, but the model does not describe the data."),
+        (_, false) => page.verdict(Tone::Caution, "The fit converged, but the data do not determine every unknown."),
+        _ if !summary.warnings.is_empty() => {
+            page.verdict(Tone::Caution, "The fit converged. Read these warnings before you use the estimates.")
         }
-        // A long record is its own curve.
-        let count =
-            if column.len() > 3 * CURVE_POINTS * lines.len() || !(high - low).is_finite() { 0 } else { CURVE_POINTS };
-        let mut curves = series.points.select(&lines.iter().flat_map(|line| vec![line[0]; count]).collect::<Vec<_>>());
-        let along = |k: usize| {
-            let fraction = (k % CURVE_POINTS) as f64 / (CURVE_POINTS - 1) as f64;
-            if logarithmic { low * (high / low).powf(fraction) } else { low + fraction * (high - low) }.min(high)
-        };
-        axis.into_iter().for_each(|axis| curves.set(axis, (0..curves.rows).map(along).collect()));
-        if self.problem.in_mesh(&curves).contains(&false) {
-            curves = curves.select(&[]);
-        }
-        Layout { axis, logarithmic, lines, curves }
+        _ => page.verdict(Tone::Good, "The fit converged, and the data determine every unknown."),
+    };
+    for warning in &summary.warnings {
+        page.verdict(Tone::Caution, warning);
     }
+}
 
-    pub(crate) fn name_of(&self, symbol: Symbol) -> &str {
-        self.problem
-            .scope
-            .variables
-            .iter()
-            .find(|variable| variable.symbol == symbol)
-            .map_or("", |variable| &variable.name)
-    }
-
-    fn fit_plots(&self) -> Vec<Plot> {
-        let shown = self.problem.series.iter().take(MOST_PLOTTED_SERIES);
-        let layouts: Vec<Layout> = shown.clone().map(|series| self.layout(series)).collect();
-        let queries: Vec<Query> = shown
-            .clone()
-            .zip(&layouts)
-            .map(|(series, layout)| Query { formula: series.formula, points: &layout.curves })
-            .collect();
-        // With a field in two or three dimensions, the sd at each point of a curve would take a solve of its own.
-        let has_field = self.problem.scope.sought.iter().any(|sought| self.problem.is_spatial_field(sought));
-        // Where the model cannot be drawn between the readings, it is drawn through them.
-        let curves = self
-            .problem
-            .predict(
-                &queries,
-                &self.fitted.values,
-                self.fitted.covariance.as_ref().filter(|_| !has_field),
-                Accuracy::Plot,
-            )
-            .map(|found| found.0)
-            .unwrap_or_default();
-        let plots = shown.zip(&layouts).enumerate().map(|(index, (series, layout))| {
-            self.plots_of(series, &self.fitted.series[index], layout, curves.get(index))
+fn report_correlations(summary: &Summary, page: &mut Page) {
+    if (2..=12).contains(&summary.correlations.len()) {
+        page.heading("Correlations");
+        let headings: Vec<&str> = [""].into_iter().chain(summary.correlations.keys().map(String::as_str)).collect();
+        let rows = summary.correlations.iter().map(|(name, row)| {
+            [name.clone()].into_iter().chain(row.values().map(|value| format!("{value:.3}"))).collect()
         });
-        plots.flatten().collect()
-    }
-
-    fn plots_of(&self, series: &Series, model: &[f64], layout: &Layout, curves: Option<&Predicted>) -> [Plot; 2] {
-        let (name, column) = (&series.quantity, layout.axis.and_then(|axis| series.points.column(axis)));
-        let across = layout.axis.map_or(format!("{name}, model"), |axis| self.name_of(axis).into());
-        let title = format!("{name} in {}{}", series.file, if series.role == Role::Fit { "" } else { " (not fitted)" });
-        let mut plots = [
-            Plot::new(&title, &across, name),
-            Plot::new(
-                &format!("Residuals of {name}"),
-                &across,
-                if series.log { "ln(reading / model)" } else { "reading − model" },
-            )
-            .level(0.0),
-        ];
-        if layout.logarithmic {
-            plots = plots.map(Plot::log_x);
-        }
-        let [mut fit, mut residuals] = plots;
-        fit = if series.log && column.is_some() { fit.log_y() } else { fit };
-        let misses: Vec<f64> = targets(series)
-            .zip(model)
-            .zip(&series.values)
-            .map(|((target, &value), &reading)| target - compared(series, value, reading)[0])
-            .collect();
-        for (index, line) in layout.lines.iter().enumerate() {
-            let pick = |all: &[f64]| line.iter().map(|&row| all[row]).collect::<Vec<f64>>();
-            let differs = |(symbol, values): &&(Symbol, Vec<f64>)| {
-                column.is_some()
-                    && Some(*symbol) != layout.axis
-                    && (layout.lines.len() == 1 || values.iter().any(|&value| value != values[0]))
-            };
-            let setting = |(symbol, values): &(Symbol, Vec<f64>)| {
-                let (name, value) = (self.name_of(*symbol), values[line[0]]);
-                format!("{name} = {}", self.problem.scope.labels.shown(name, value, 4))
-            };
-            let label = series.points.columns.iter().filter(differs).map(setting).collect::<Vec<_>>().join(", ");
-            let x = pick(column.unwrap_or(model));
-            let own = index * CURVE_POINTS..(index + 1) * CURVE_POINTS;
-            let only = |all: &[f64], censored: bool| {
-                line.iter()
-                    .map(|&row| if (series.censoring[row] != 0) == censored { all[row] } else { f64::NAN })
-                    .collect::<Vec<f64>>()
-            };
-            fit = fit.points(index, &label, &x, &only(&series.values, false));
-            if line.iter().any(|&row| series.censoring[row] != 0) {
-                fit = fit.points(layout.lines.len(), "limit only", &x, &only(&series.values, true));
-            }
-            fit = match (layout.axis.and_then(|axis| layout.curves.column(axis)?.get(own.clone())), curves) {
-                (Some(along), Some(curves)) => {
-                    let edge = |side: f64| {
-                        own.clone().map(|k| curves.values[k] + side * 1.96 * curves.sds[k]).collect::<Vec<f64>>()
-                    };
-                    fit.band(index, along, &edge(-1.0), &edge(1.0)).line(
-                        index,
-                        &label,
-                        along,
-                        &curves.values[own.clone()],
-                    )
-                }
-                _ if column.is_some() => {
-                    fit.line(index + usize::from(layout.lines.len() == 1), &label, &x, &pick(model))
-                }
-                _ => fit.diagonal(),
-            };
-            residuals = residuals.points(index, &label, &x, &only(&misses, false));
-        }
-        [fit, residuals]
+        page.table(&headings, &rows.collect::<Vec<_>>());
     }
 }

@@ -205,19 +205,15 @@ impl Descent<'_> {
         Ok((0..loose.len()).map(|j| loose[j] || (0..loose.len()).any(|k| loose[k] && follows(j, k))).collect())
     }
 
-    /// Describes each function, and marks what is `loose`.
-    fn judge(&self, point: &Point, posterior: &Posterior, loose: &[bool], summary: &mut Summary) {
+    /// Describes each function, and marks what is loose.
+    fn judge(&self, point: &Point, posterior: &Posterior, is_loose: &[bool], summary: &mut Summary) {
         let problem = self.readings.problem;
-        let (scope, is_loose) = (&problem.scope, |j: usize| loose[j]);
-        let mut loose = Vec::new();
-        for (_, parameter) in
-            scope.parameters.iter().enumerate().filter(|own| own.1.function.is_none() && is_loose(own.0))
-        {
-            summary
-                .unknowns
-                .entry(parameter.name.clone())
-                .and_modify(|own| *own = Estimate { value: own.value, ..Estimate::default() });
-            loose.push(parameter.name.clone());
+        let (scope, mut loose) = (&problem.scope, Vec::new());
+        for (number, _) in scope.parameters.iter().zip(is_loose).filter(|own| own.0.function.is_none() && *own.1) {
+            if let Some(own) = summary.unknowns.get_mut(&number.name) {
+                *own = Estimate { value: own.value, ..Estimate::default() };
+            }
+            loose.push(number.name.clone());
         }
         for (function, sought) in scope.sought.iter().enumerate() {
             let pieces = || self.layout.pieces.iter().zip(&self.fit.selections).filter(|own| own.0.owner.0 == function);
@@ -227,7 +223,7 @@ impl Descent<'_> {
             else {
                 continue;
             };
-            *determined = !is_loose(sought.coefficients.start);
+            *determined = !is_loose[sought.coefficients.start];
             loose.extend((!*determined).then(|| sought.name().into()));
             let term = &sought.terms()[0];
             fit.note_prior(&selection.choices[0].0);

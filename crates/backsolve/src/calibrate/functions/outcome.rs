@@ -5,7 +5,7 @@ use crate::Progress;
 use crate::calibrate::objective::Objective;
 use crate::calibrate::readings::Readings;
 use crate::calibrate::refine::{Refined, refine};
-use crate::calibrate::{COARSEST_TOLERANCE, errors, estimates, verdict};
+use crate::calibrate::{COARSEST_TOLERANCE, conclusion, errors, estimates, verdict};
 use crate::error::Error;
 use crate::problem::{Sought, Uncertainty};
 use crate::solution::Solution;
@@ -53,7 +53,7 @@ impl Stage {
             .unwrap_or(Uncertainty::Laplace);
         let estimates = estimates::estimates(&refined, &bars, &unknowns, method, progress);
         let quoted = bars.quoted.clone();
-        let mut solution = verdict::conclude(&refined, bars, estimates, &[], 1)?;
+        let mut solution = conclusion::conclude(&refined, bars, estimates, &[], 1)?;
         priors.judge(&refined, &unknowns, &quoted, &mut solution.summary);
         Ok(solution)
     }

@@ -18,6 +18,8 @@ const LOOSE: f64 = 0.7;
 const LOOSE_LEVEL: f64 = 3.0;
 /// The means alone may call for less detail than a likelihood can show, so its priors are this much wider.
 const WIDENING: f64 = 2.0;
+/// A random field's correlation length must span this many cells, or twice as many if it is rough.
+const CELLS_IN_LENGTH: f64 = 2.0;
 
 /// What was found of the functions, beside the law.
 pub struct Functions {
@@ -38,6 +40,19 @@ pub struct Functions {
 }
 
 impl Functions {
+    /// Whether a function is a random field of open size, whose correlation length is known and spans too few cells.
+    pub fn is_too_coarse(&self, problem: &Problem, index: usize) -> bool {
+        let (sought, fit) = (&problem.scope.sought[index], &self.fits[index]);
+        let least = if fit.smoothness == Some(0.5) { 2.0 * CELLS_IN_LENGTH } else { CELLS_IN_LENGTH };
+        let is_coarse = fit.of.iter().enumerate().any(|(axis, own)| {
+            own.length * (sought.representation.shape.cells(axis) as f64) < least * (own.visited[1] - own.visited[0])
+        });
+        is_coarse
+            && sought.declared.random
+            && sought.declared.size.is_empty()
+            && self.determined[sought.coefficients.start]
+    }
+
     /// Takes the errors from the replicates of a later fit, unless that held the functions still.
     pub fn take_errors(&mut self, later: &Trained, frame: (&Study, &Sampler, &[Block])) {
         if !self.held && !later.replicates.is_empty() {

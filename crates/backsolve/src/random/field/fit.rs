@@ -217,7 +217,11 @@ impl<'a> Fit<'a> {
             self.candidates.iter().map(|own| (self.candidates[0].value - own.value).exp()).collect();
         let mut draw = |index: usize| {
             let mut left = chances.iter().sum::<f64>() * (index as f64 + 0.5) / RESAMPLES as f64;
-            let chosen = chances.iter().position(|chance| (left -= chance, left < 0.0).1).unwrap_or(0);
+            let is_reached = |chance: &f64| {
+                left -= chance;
+                left < 0.0
+            };
+            let chosen = chances.iter().position(is_reached).unwrap_or(0);
             let weights: Vec<f64> =
                 (0..self.study.realisations()).map(|_| -(1.0 - random.random::<f64>()).ln()).collect();
             let centres: Vec<f64> =

@@ -63,7 +63,21 @@ fn size(fit: &Fit) -> f64 {
     fit.shares.iter().sum()
 }
 
-impl Simulator<'_> {
+impl<'s> Simulator<'s> {
+    /// Settles a first fit on the tangent. One draw of it then shows what mesh the law needs, and what a solve costs.
+    fn new(mut response: Response<'s>, places: &'s [Vec<usize>], fit: &mut Fit, random: &mut impl Rng) -> Option<Self> {
+        let (start, levels) = (fit.start, fit.start.random.len());
+        fit.settle((&response, places), &Mat::zeros(levels, 1), MOST_ROUNDS[0])?;
+        let (noise, mut free) = ((0..levels).map(|_| normal(random)).collect::<Vec<_>>(), fit.mean.clone());
+        for (&j, by) in start.random.iter().zip(apply(fit.drawn.root()?.as_ref(), &noise)) {
+            free[j] += start.units[j] * by;
+        }
+        let work =
+            response.settle(&free, FIELD_TOLERANCE).or_else(|| response.settle(&fit.mean, FIELD_TOLERANCE))?.work;
+        let noise = white_noise(((0.5 * ROUND_WORK / work) as usize).min(MOST_PAIRS).max(levels + 16), levels, random);
+        Some(Simulator { response, places, noise })
+    }
+
     fn settle<'a>(&self, mut fit: Fit<'a>, rounds: usize) -> Option<Fitted<'a>> {
         let surrogate = fit.settle((&self.response, self.places), &self.noise, rounds)?;
         Some((fit, surrogate))
@@ -142,22 +156,12 @@ pub fn train(
     problem: &Problem,
     study: &Study,
     start: &Sampler,
-    (mut response, places): (Response, &[Vec<usize>]),
+    (response, places): (Response, &[Vec<usize>]),
     (blocks, bootstrap): (&[Block], bool),
     random: &mut impl Rng,
 ) -> Option<Functions> {
-    let (mut fit, levels) = (Fit::new(study, start, blocks), start.random.len());
-    // The first rounds take the tangent. One draw then shows what mesh the law needs, and what a solve costs.
-    fit.settle((&response, places), &Mat::zeros(levels, 1), MOST_ROUNDS[0])?;
-    let (noise, mut free) = ((0..levels).map(|_| normal(random)).collect::<Vec<_>>(), fit.mean.clone());
-    start
-        .random
-        .iter()
-        .zip(apply(fit.drawn.root()?.as_ref(), &noise))
-        .for_each(|(&j, by)| free[j] += start.units[j] * by);
-    let work = response.settle(&free, FIELD_TOLERANCE).or_else(|| response.settle(&fit.mean, FIELD_TOLERANCE))?.work;
-    let noise = white_noise(((0.5 * ROUND_WORK / work) as usize).min(MOST_PAIRS).max(levels + 16), levels, random);
-    let simulator = Simulator { response, places, noise };
+    let mut fit = Fit::new(study, start, blocks);
+    let simulator = Simulator::new(response, places, &mut fit, random)?;
     let mut laws = vec![simulator.bend(simulator.settle(fit, MOST_ROUNDS[1])?, random)?];
     let (mut worst, has_field) =
         (simulator.worst(&laws, random), problem.scope.sought.iter().any(|own| own.declared.random));
@@ -178,19 +182,7 @@ pub fn train(
     let replicate = |k: usize| mixture(resampled.iter().map(|own| &own[k].1).collect(), &mut || normal(random));
     let replicates = (0..resampled.iter().map(Vec::len).min()?).map(replicate).collect();
     let stationary = laws.iter().all(|own| own.0.stiffness.is_none());
-    let account = format!(
-        "The mean and the covariance of the readings were matched with {} draws through the model, {}. Held-out realisations {}",
-        simulator.noise.ncols(),
-        match laws.len() {
-            1 => "for one normal law".into(),
-            count => format!("for each of {count} normal laws, since one did not give the readings their shape"),
-        },
-        match stationary {
-            true =>
-                "did not gain from a covariance other than a stationary one, which is therefore assumed where no reading tells.",
-            false => "gained from a covariance that is not stationary.",
-        }
-    );
+    let account = account(simulator.noise.ncols(), laws.len(), stationary);
     let [law, anchor] = [&best, &anchors].map(|parts| mixture(parts.iter().collect(), &mut || 0.0));
     let trained =
         Trained { law, anchor, replicates, step: 1.0, fits: worst.error < 1.0, account, own_fits: Vec::new() };
@@ -198,4 +190,19 @@ pub fn train(
     let mut functions = laws[0].0.describe(problem, trained, &kernels);
     functions.stationary = stationary && laws.len() == 1;
     Some(functions)
+}
+
+fn account(draws: usize, laws: usize, stationary: bool) -> String {
+    let laws = match laws {
+        1 => "for one normal law".into(),
+        count => format!("for each of {count} normal laws, since one did not give the readings their shape"),
+    };
+    let finding = if stationary {
+        "did not gain from a covariance other than a stationary one, which is therefore assumed where no reading tells."
+    } else {
+        "gained from a covariance that is not stationary."
+    };
+    format!(
+        "The mean and the covariance of the readings were matched with {draws} draws through the model, {laws}. Held-out realisations {finding}"
+    )
 }

@@ -73,7 +73,29 @@ struct Task<'a> {
     evaluations: usize,
 }
 
-impl Population<'_> {
+impl<'a> Population<'a> {
+    fn new(
+        responses: &'a [Response<'a>],
+        study: &'a Study,
+        start: &'a Sampler,
+        smoothness: &'a [(usize, Mat<f64>)],
+        random: &mut impl Rng,
+    ) -> Self {
+        let fixed: Vec<usize> =
+            (0..start.units.len()).filter(|&j| start.units[j] > 0.0 && !start.random.contains(&j)).collect();
+        let mut all = Vec::new();
+        for response in responses {
+            all.extend(groups(response.cohort, FOLDS, random).into_iter().map(|own| (response, own)));
+        }
+        let (dimension, count) = (start.random.len(), points(all.len(), start.random.len()));
+        // Each subject has points of its own, so that the errors of the integrals average out.
+        let subject =
+            |(response, (fold, alike))| (fold, Subject::new(response, alike, &even_noise(count, dimension, random)));
+        let (folds, subjects) = all.into_iter().map(subject).unzip();
+        let roles = Roles { start, unknowns: fixed.len() - study.noisy.len(), fixed };
+        Population { roles, study, smoothness, subjects, folds }
+    }
+
     fn law(&self, weights: &[f64]) -> Vec<Normal> {
         decode(&weights[self.roles.fixed.len()..], self.roles.start.random.len())
     }
@@ -256,6 +278,32 @@ impl Population<'_> {
         Some(total)
     }
 
+    /// Each resample moves the weights by the inverse information times a randomly weighted sum of the scores.
+    fn replicates(&self, anchor: &[f64], everyone: Task, count: usize, random: &mut impl Rng) -> Option<Vec<Law>> {
+        let (scores, information) = self.information(anchor, everyone)?;
+        // Few realisations leave the spread itself uncertain, which Student's factor allows for.
+        let reach = STEP * coverage_factor(self.study.realisations() as f64 - 1.0) / 1.96;
+        let replicate = |_| {
+            let mix: Vec<f64> = (0..scores.ncols()).map(|_| reach * normal(random)).collect();
+            let shift = information.solve(&apply(scores.as_ref(), &mix));
+            self.mixture(&anchor.iter().zip(shift).map(|(own, by)| own + by).collect::<Vec<_>>())
+        };
+        Some((0..count).map(replicate).collect())
+    }
+
+    /// The model at each realisation's own best values, and the mean squared misfit of those.
+    fn own_fits(&self) -> (Vec<Vec<f64>>, f64) {
+        let (mut own_fits, mut first, mut squares) = (vec![Vec::new(); self.study.realisations()], 0, 0.0);
+        for cohort in self.subjects.chunk_by(|a, b| std::ptr::eq(a.response, b.response)) {
+            for (own, member) in cohort.iter().flat_map(|own| own.alike.iter().map(move |member| (own, member))) {
+                (own_fits[first + member], squares) = (own.own_fit.clone(), squares + own.squares);
+            }
+            first += cohort[0].response.cohort.size;
+        }
+        let misfit = squares / own_fits.iter().map(Vec::len).sum::<usize>() as f64;
+        (own_fits, misfit)
+    }
+
     fn mixture(&self, weights: &[f64]) -> Law {
         let Sampler { origins, units, random, .. } = self.roles.start;
         let component = |own: &Normal| Component {
@@ -284,25 +332,14 @@ pub fn train(
     bootstrap: bool,
     random: &mut impl Rng,
 ) -> Option<Trained> {
-    let fixed: Vec<usize> =
-        (0..start.units.len()).filter(|&j| start.units[j] > 0.0 && !start.random.contains(&j)).collect();
-    let mut all = Vec::new();
-    for response in responses {
-        all.extend(groups(response.cohort, FOLDS, random).into_iter().map(|own| (response, own)));
-    }
-    let (dimension, count) = (start.random.len(), points(all.len(), start.random.len()));
-    // Each subject has points of its own, so that the errors of the integrals average out.
-    let subject =
-        |(response, (fold, alike))| (fold, Subject::new(response, alike, &even_noise(count, dimension, random)));
-    let (folds, subjects): (Vec<usize>, Vec<Subject>) = all.into_iter().map(subject).unzip();
-    let mut members: Vec<usize> = (0..subjects.len()).collect();
+    let mut population = Population::new(responses, study, start, smoothness, random);
+    let (dimension, fixed) = (start.random.len(), population.roles.fixed.len());
+    let mut members: Vec<usize> = (0..population.subjects.len()).collect();
     members.shuffle(random);
     let everyone = Task { members: &members, held: false, ballast: LIGHT, evaluations: 30 };
     let factor = (0..dimension).map(|k| (0..=k).map(|l| 0.5 * f64::from(l == k)).collect()).collect();
-    let mut weights =
-        [vec![0.0; fixed.len()], encode(&[Normal { share: 1.0, mean: vec![0.0; dimension], factor }])].concat();
-    let roles = Roles { start, unknowns: fixed.len() - study.noisy.len(), fixed };
-    let mut population = Population { roles, study, smoothness, subjects, folds };
+    let mut weights = [vec![0.0; fixed], encode(&[Normal { share: 1.0, mean: vec![0.0; dimension], factor }])].concat();
+
     population.settle(&mut weights, everyone, false)?;
     let mut settled = population.settle(&mut weights, everyone, true)?;
     let gain = population.choose(&mut weights, everyone)?;
@@ -314,24 +351,8 @@ pub fn train(
         // Data that do not reject one normal law do not prove it, so the error bars come from a law that may bend.
         anchor = population.grown(&weights, Task { held: true, ballast: HEAVY, ..everyone }).unwrap_or(anchor);
     }
-    // Each resample moves the weights by the inverse information times a randomly weighted sum of the scores.
-    let (scores, information) = population.information(&anchor, everyone)?;
-    // Few realisations leave the spread itself uncertain, which Student's factor allows for.
-    let reach = STEP * coverage_factor(study.realisations() as f64 - 1.0) / 1.96;
-    let replicate = |_| {
-        let mix: Vec<f64> = (0..scores.ncols()).map(|_| reach * normal(random)).collect();
-        let shift = information.solve(&apply(scores.as_ref(), &mix));
-        population.mixture(&anchor.iter().zip(shift).map(|(own, by)| own + by).collect::<Vec<_>>())
-    };
-    let replicates = (0..if bootstrap { RESAMPLES } else { 0 }).map(replicate).collect();
-    let (mut own_fits, mut first, mut squares) = (vec![Vec::new(); study.realisations()], 0, 0.0);
-    for cohort in population.subjects.chunk_by(|a, b| std::ptr::eq(a.response, b.response)) {
-        for (own, member) in cohort.iter().flat_map(|own| own.alike.iter().map(move |member| (own, member))) {
-            (own_fits[first + member], squares) = (own.own_fit.clone(), squares + own.squares);
-        }
-        first += cohort[0].response.cohort.size;
-    }
-    let misfit = squares / own_fits.iter().map(Vec::len).sum::<usize>() as f64;
+    let replicates = population.replicates(&anchor, everyone, if bootstrap { RESAMPLES } else { 0 }, random)?;
+    let (own_fits, misfit) = population.own_fits();
     let shape = match components {
         1 => "one normal law; a mixture did not describe held-out realisations better".into(),
         _ => format!("a mixture of {components} normal laws, which beats one by {gain:.1} in held-out log-likelihood"),

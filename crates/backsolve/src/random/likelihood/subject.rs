@@ -47,6 +47,28 @@ struct Tangent {
     slopes: Vec<f64>,
 }
 
+/// A step of the search for a mode: the noise `z` of the law, and the model and its residuals there.
+struct Trial {
+    z: Vec<f64>,
+    tangent: Tangent,
+    residuals: Vec<f64>,
+    jacobian: Mat<f64>,
+    sum: f64,
+}
+
+impl Trial {
+    /// JᵀJ in the noise.
+    fn curvature(&self) -> Option<Cholesky> {
+        let entry = |i: usize, j: usize| dot(self.jacobian.col_as_slice(i), self.jacobian.col_as_slice(j));
+        Cholesky::new(Mat::from_fn(self.z.len(), self.z.len(), entry))
+    }
+
+    /// −Jᵀ `along`, in the noise.
+    fn pull(&self, along: &[f64]) -> Vec<f64> {
+        (0..self.z.len()).map(|l| -dot(self.jacobian.col_as_slice(l), along)).collect()
+    }
+}
+
 pub struct Subject<'a> {
     pub response: &'a Response<'a>,
     /// The realisations that it stands for, whose readings are all but the same, and the one whose readings it takes.
@@ -176,9 +198,8 @@ impl<'a> Subject<'a> {
         (own.iter().map(|own| own[0]).chain(z.iter().copied()).collect(), Mat::from_fn(count + z.len(), width, entry))
     }
 
-    /// Finds the mode under a normal law by Gauss-Newton steps, and places the points about it. Unless they are to be
-    /// `exact`, the model at them is taken from its tangent.
-    pub fn place(&mut self, roles: &Roles, weights: &[f64], law: &Normal, exact: bool) -> Option<()> {
+    /// Finds the mode under a normal law by Gauss-Newton steps.
+    fn find_mode(&self, roles: &Roles, weights: &[f64], law: &Normal) -> Option<Trial> {
         let (dimension, outputs) = (law.mean.len(), roles.outputs(weights, &law.mean));
         let channels = &self.response.cohort.channels;
         // An error that depends on the value is taken at the last fit, or at first at the reading.
@@ -187,35 +208,34 @@ impl<'a> Subject<'a> {
         let at = |z: Vec<f64>| {
             let tangent = self.tangent(roles, &roles.outputs(weights, &law.levels(&z)))?;
             let (residuals, jacobian) = self.linearise(law, &z, &tangent, &sigmas);
-            Some((dot(&residuals, &residuals), z, tangent, residuals, jacobian))
+            Some(Trial { sum: dot(&residuals, &residuals), z, tangent, residuals, jacobian })
         };
         let mut last: Vec<f64> = self.mode.iter().zip(&law.mean).map(|(mode, mean)| mode - mean).collect();
         law.whiten(&mut last);
         let mut best = at(last).or_else(|| at(vec![0.0; dimension]))?;
-        let curvature = |jacobian: &Mat<f64>| {
-            let entry = |i: usize, j: usize| dot(jacobian.col_as_slice(i), jacobian.col_as_slice(j));
-            Cholesky::new(Mat::from_fn(dimension, dimension, entry))
-        };
-        let pull = |jacobian: &Mat<f64>, along: &[f64]| -> Vec<f64> {
-            (0..dimension).map(|l| -dot(jacobian.col_as_slice(l), along)).collect()
-        };
         for _ in 0..40 {
-            let downhill = pull(&best.4, &best.3);
-            let step = curvature(&best.4)?.solve(&downhill);
+            let downhill = best.pull(&best.residuals);
+            let step = best.curvature()?.solve(&downhill);
             let shares = (0..8).map(|halvings| 0.5_f64.powi(halvings) / (0.5 * dot(&step, &step).sqrt()).max(1.0));
             let lower = shares.take_while(|share| share * dot(&step, &downhill) > 2e-3).find_map(|share| {
-                at(best.1.iter().zip(&step).map(|(z, step)| z + share * step).collect()).filter(|own| own.0 < best.0)
+                at(best.z.iter().zip(&step).map(|(z, step)| z + share * step).collect())
+                    .filter(|own| own.sum < best.sum)
             });
             let Some(lower) = lower else { break };
             best = lower;
         }
-        let (sum, z, tangent, _, jacobian) = best;
-        let (factor, mut root) = (curvature(&jacobian)?, Mat::identity(dimension, dimension));
+        Some(best)
+    }
+
+    /// Places the points about the mode. Unless they are to be `exact`, the model at them is taken from its tangent.
+    pub fn place(&mut self, roles: &Roles, weights: &[f64], law: &Normal, exact: bool) -> Option<()> {
+        let (dimension, best) = (law.mean.len(), self.find_mode(roles, weights, law)?);
+        let (factor, mut root) = (best.curvature()?, Mat::identity(dimension, dimension));
         factor.whiten(root.as_mut());
         let in_levels = |change: &[f64]| law.factor.iter().map(|row| dot(row, change)).collect::<Vec<f64>>();
-        let drift = |l: usize| in_levels(&factor.solve(&pull(&jacobian, jacobian.col_as_slice(dimension + l))));
+        let drift = |l: usize| in_levels(&factor.solve(&best.pull(best.jacobian.col_as_slice(dimension + l))));
         (self.drifts, self.base) = ((0..roles.unknowns).map(drift).collect(), weights[..roles.unknowns].to_vec());
-        (self.mode, self.squares) = (law.levels(&z), sum - dot(&z, &z));
+        (self.mode, self.squares) = (law.levels(&best.z), best.sum - dot(&best.z, &best.z));
         let axes: Vec<Vec<f64>> =
             (0..dimension).map(|l| in_levels(&root.row(l).iter().copied().collect::<Vec<_>>())).collect();
         let volume = law.log_volume() - 0.5 * factor.log_determinant();
@@ -225,8 +245,8 @@ impl<'a> Subject<'a> {
             self.points.extend((0..dimension).map(|k| self.mode[k] + away(k)));
             self.volumes.push(volume + 0.5 * (1.0 + self.tilt) * dot(offset, offset));
         }
-        self.solve_points(roles, weights, &tangent, exact);
-        self.own_fit = tangent.values;
+        self.solve_points(roles, weights, &best.tangent, exact);
+        self.own_fit = best.tangent.values;
         Some(())
     }
 

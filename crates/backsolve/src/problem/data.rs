@@ -263,13 +263,25 @@ impl Problem {
         })
     }
 
+    /// Results list unknowns by name, so sensors that share a file, by `where` or by `sheet`, are numbered.
+    fn sensor_name(&self, series: &Series) -> String {
+        let first = format!("{} in {}", series.quantity, series.file);
+        let (mut name, mut count) = (first.clone(), 1);
+        while self.scope.parameters.iter().any(|own| own.name.strip_prefix("gain of ") == Some(&name[..])) {
+            count += 1;
+            name = format!("{first} ({count})");
+        }
+        name
+    }
+
     /// A sensor with a linear relation to the truth reads it through a gain and an offset of its own.
     fn with_role(&mut self, mut series: Series, data: &Data, best_fidelity: i64) -> Series {
         if data.validate {
             series.role = Role::Validate;
         } else if data.linear_relation {
+            let sensor = self.sensor_name(&series);
             let [gain, offset] = [("gain", 1.0), ("offset", 0.0)].map(|(what, guess)| {
-                let name = format!("{what} of {} in {}", series.quantity, series.file);
+                let name = format!("{what} of {sensor}");
                 self.scope.parameter(Parameter {
                     name,
                     guess,

@@ -173,3 +173,13 @@ fn a_product_of_negative_unknowns_is_still_a_product() {
     let result = fit("2*exp(-a*b*t)", "a = -0.5\nb = -1", "", &readings(|t| 2.0 * (-0.5 * t).exp()));
     assert_warns(&result, "a*b");
 }
+
+#[test]
+fn sensors_that_share_a_file_each_report_their_own_gain() {
+    let data = "t,sensor,y\n1,0,2\n2,0,4\n3,0,6\n1,1,7\n2,1,13\n3,1,19\n1,2,2\n2,2,3\n3,2,4\n";
+    let sensor =
+        |k: u8| format!("[[data]]\nfile = 'data.csv'\nsigma = 0.01\nwhere = 'sensor == {k}'\nrelation = 'linear'\n");
+    let result = fit("a*t", "a = 1", &format!("sigma = 0.01\nwhere = 'sensor == 0'\n{}{}", sensor(1), sensor(2)), data);
+    assert_close(figure(&result, "gain of y in data.csv", "value"), 3.0, 1e-4);
+    assert_close(figure(&result, "gain of y in data.csv (2)", "value"), 0.5, 1e-4);
+}

@@ -132,3 +132,14 @@ fn a_black_box_gives_the_estimates_and_verdicts_of_its_formula_however_it_prints
         );
     }
 }
+
+#[test]
+fn a_number_cannot_take_the_name_of_an_entry_of_a_vector() {
+    use backsolve::scheme::{Observed, Scheme, Unknown};
+
+    let mut scheme = Scheme::new("Clash");
+    let vector = scheme.numbers("k", 2, Unknown::guess(1.0)).unwrap();
+    let number = scheme.number("k_0", Unknown::guess(1.0)).unwrap();
+    scheme.observe("y", &(vector + number), Observed::values([1.0, 2.0])).unwrap();
+    assert!(scheme.solve().unwrap_err().to_string().contains("`k_0` names both"));
+}

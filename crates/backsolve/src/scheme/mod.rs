@@ -180,12 +180,19 @@ impl Scheme {
             data.push(entry);
             tables.push((&own.name, table));
         }
-        let unknowns =
-            self.unknowns.iter().flat_map(|own| own.names().map(|name| (name, Value::Table(own.keys.clone()))));
+        let mut unknowns = toml::Table::new();
+        for own in &self.unknowns {
+            for name in own.names() {
+                if unknowns.insert(name.clone(), own.keys.clone().into()).is_some() {
+                    let message = format!("`{name}` names both an unknown and an entry of a vector of them");
+                    return Err(Error::input(message, "choose another name"));
+                }
+            }
+        }
         let document: [(&str, Value); 4] = [
             ("inputs", inputs.into_iter().cloned().collect::<Vec<_>>().into()),
             ("model", toml::Table::from_iter([("outputs".to_string(), outputs.into())]).into()),
-            ("unknown", toml::Table::from_iter(unknowns).into()),
+            ("unknown", unknowns.into()),
             ("data", data.into()),
         ];
         let text =

@@ -14,7 +14,6 @@ mod posterior;
 pub(crate) mod readings;
 mod refine;
 mod residuals;
-
 mod verdict;
 
 pub(crate) use evidence::{Evidence, conclude_from};
@@ -51,7 +50,7 @@ fn search_tolerance(forward: &Forward) -> f64 {
 }
 
 /// The selection that holds one prior and no rival.
-fn only(choice: Choice) -> Selection {
+fn sole_prior(choice: Choice) -> Selection {
     Selection { choices: vec![(choice, 1.0)], noise: 1.0 }
 }
 

@@ -20,7 +20,6 @@ pub fn table_fit(series: &Series, values: &[f64]) -> TableFit {
         },
     );
     let (count, sum) = (values.len() as f64, misses.clone().map(|miss| miss * miss).sum::<f64>());
-
     TableFit {
         file: series.file.clone(),
         quantity: series.quantity.clone(),

@@ -25,10 +25,15 @@ pub fn judge_unknowns(problem: &Problem, x: &[f64], bars: &ErrorBars, summary: &
         let subject = listed(loose.iter().map(|&j| names[j]));
         let fixed = still_fixed(problem, x, bars, &summary.derived, &loose).join("; ");
         summary.warnings.push(if fixed.is_empty() {
-format!("The data say nothing of {subject}: near the fit, no reading depends on the value. Observe something that does.")
-} else {
-format!("The data cannot separate {subject}, so the values given are one choice of many. They do fix {fixed}.")
-});
+            format!(
+                "The data say nothing of {subject}: near the fit, no reading depends on the value. \
+                 Observe something that does."
+            )
+        } else {
+            format!(
+                "The data cannot separate {subject}, so the values given are one choice of many. They do fix {fixed}."
+            )
+        });
     }
     for (j, (name, estimate)) in summary.unknowns.iter().enumerate() {
         match (estimate.interval, estimate.at_bound) {
@@ -155,10 +160,11 @@ pub fn judge_rivals(refined: &Refined, bars: &ErrorBars, rivals: &[Minimum], sum
         differing.iter().filter(|_| tied).for_each(|&j| summary.unknowns[j].determined = false);
         // Only the best rival is worth a warning.
         if seen.len() == 1 {
+            let (how, shown) = (if tied { "as well" } else { "almost as well" }, shown.join(", "));
             summary.warnings.push(format!(
-            "Another minimum fits {}: {}. The error bars describe this minimum only; a range can rule the other out.",
-            if tied { "as well" } else { "almost as well" },
-            shown.join(", ")));
+                "Another minimum fits {how}: {shown}. \
+                 The error bars describe this minimum only; a range can rule the other out."
+            ));
         }
         summary.rivals.push(Rival { values, rise });
     }

@@ -277,7 +277,6 @@ impl Problem {
     pub(crate) fn in_mesh(&self, points: &Points) -> Vec<bool> {
         let columns: Option<Vec<&[f64]>> = self.scope.spaces().iter().map(|own| points.column(own.symbol)).collect();
         let Some((mesh, columns)) = self.equations.mesh.as_ref().zip(columns) else { return vec![true; points.rows] };
-
         (0..points.rows).map(|row| mesh.locate(position(&columns, row)).is_some()).collect()
     }
 }

@@ -240,7 +240,6 @@ impl Problem {
 fn quantities(lowering: &mut Lowering, errors: &mut Errors) -> Vec<Quantity> {
     let spec = lowering.spec;
     let context = Context { text: &spec.equations, locals: &[] };
-
     let mut quantities = Vec::new();
     for name in spec.quantity_names().map(|name| &name.name) {
         if errors.is_full() {

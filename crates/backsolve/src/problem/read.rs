@@ -171,7 +171,6 @@ fn definition(entry: &Entry) -> Result<(Name, Definition), Error> {
         return Ok((name, Definition::Formula { parameters: parameters.unwrap_or_default(), body: entry.formula()? }));
     }
     entry.allow(&["file", "sheet", "columns", "of", "step", "smooth", "outside"])?;
-
     let interpolation = match (entry.is_set("step")?, entry.is_set("smooth")?) {
         (true, true) => return Err(entry.error("a table cannot be both `step` and `smooth`", "remove one")),
         (true, _) => Interpolation::Step,
@@ -229,7 +228,6 @@ fn unknown(entry: &Entry) -> Result<Unknown, Error> {
     unknown.edges = entry.optional("edges", |edges| edges.whole(0, 20))?;
     if let Some(size) = entry.get("size") {
         unknown.size = size.items().iter().map(|count| count.whole(1, MOST_ON_LATTICE)).collect::<Result<_, _>>()?;
-
         if !has_allowed_size(&unknown) {
             return Err(size.error(
                 "this size is too large",

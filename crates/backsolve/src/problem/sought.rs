@@ -303,7 +303,6 @@ impl Problem {
         let first = |sought: &Sought| {
             let (declared, link) = (&sought.declared, sought.declared.first_link());
             let intervals: Vec<[f64; 2]> = (0..declared.of.len()).map(|argument| interval(sought, argument)).collect();
-
             if !declared.is_large() {
                 return Representation::first(declared, intervals, link);
             }

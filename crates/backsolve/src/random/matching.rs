@@ -334,7 +334,6 @@ pub fn train(
         (0..if study.exact { 0 } else { RESAMPLES[usize::from(bootstrap)] }).map(resample).collect();
     let gaps: Vec<f64> = resampled.iter().take(RESAMPLES[0]).map(|own| gap(own, &targets)).collect();
     let floor = if study.exact { 2.0 / EXACT_SIZE } else { mean(&gaps) };
-
     let (mut held_out, best) = matching.grow(start, [&seen, &unseen], floor, random)?;
     let mut sampler = matching.settle(best, &targets, floor)?;
 
@@ -345,7 +344,6 @@ pub fn train(
     };
     let refitted = if bootstrap { &resampled[..] } else { &[] };
     let replicates = matching.replicates(&anchor, &targets, refitted, &mut random.clone())?;
-
     let mut steps = String::new();
     if let Some(recipe) = recipe {
         let mut descent = Descent::new(comparisons, study, recipe, matching.prior_weight, random);

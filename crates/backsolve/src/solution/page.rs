@@ -17,7 +17,6 @@ impl Solution {
         // A line that begins `#:` names the schema for an editor.
         let first_line = source.text.lines().find(|line| !line.starts_with("#:"));
         let mut page = Page::new(first_line.and_then(|line| line.strip_prefix("# ")).unwrap_or(&source.name));
-
         report_verdicts(summary, &mut page);
         self.report_estimates(spatial, &mut page);
         self.problem.report_equations(&mut page);

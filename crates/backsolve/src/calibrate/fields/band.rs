@@ -7,8 +7,8 @@
 use super::descent::{Descent, Fit};
 use super::layout::Layout;
 use super::response::Linearisation;
-use crate::calibrate::only;
 use crate::calibrate::readings::Readings;
+use crate::calibrate::sole_prior;
 use crate::error::Error;
 use crate::forward::{Forward, Query};
 use crate::problem::Problem;
@@ -76,7 +76,7 @@ impl Kept {
             held: None,
             numbers: x.to_vec(),
             weights: self.weights.clone(),
-            selections: self.choices.iter().cloned().map(only).collect(),
+            selections: self.choices.iter().cloned().map(sole_prior).collect(),
             sigmas: self.sigmas.clone(),
             levels: Vec::new(),
             defects: vec![0.0; readings.rows],

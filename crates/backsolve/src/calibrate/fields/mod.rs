@@ -15,8 +15,8 @@ mod survey;
 pub(crate) use band::Kept;
 
 use super::functions::Start;
-use super::only;
 use super::readings::Readings;
+use super::sole_prior;
 use crate::Progress;
 use crate::error::Error;
 use crate::problem::{Kind, Problem, Representation, Sought, Term, widened};
@@ -111,7 +111,7 @@ impl Stage {
         let problem = Stage::sized(&problem.drafted(is_fine), representations, is_draft)?;
         let (layout, readings) = (Layout::new(&problem), Readings::new(&problem));
         let first = |piece: &layout::Piece| {
-            only(Choice { kernel: Kernel::nearest(2.5, piece.block.counts.iter().map(|_| 0.25)), amplitude: 0.5 })
+            sole_prior(Choice { kernel: Kernel::nearest(2.5, piece.block.counts.iter().map(|_| 0.25)), amplitude: 0.5 })
         };
         let fit = Fit {
             numbers: start.numbers_for(&problem),

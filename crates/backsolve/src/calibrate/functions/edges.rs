@@ -50,7 +50,6 @@ fn with_edge(stage: &Stage, index: usize) -> Option<Stage> {
     let (first, last) =
         ((0..=steepest).rev().take_while(is_flank).last()?, (steepest..SAMPLES).take_while(is_flank).last()? + 1);
     let (position, height) = (0.5 * (grid[0][steepest] + grid[0][steepest + 1]), values[last] - values[first]);
-
     let mut representations = stage.problem.representations();
     representations[index].edges.push(position);
     let mut trial = stage.represented(representations).ok()?;

@@ -29,7 +29,6 @@ pub fn as_networks(stage: &Stage) -> Result<Stage, Error> {
             1,
             Activation::Tanh,
         );
-
         let points = lattice(
             (0..inputs)
                 .map(|argument| even_shares(if inputs == 1 { 2 * shape.cells(0) } else { shape.cells(argument) + 4 })),

@@ -3,7 +3,7 @@
 
 use crate::calibrate::objective::Objective;
 use crate::calibrate::readings::Readings;
-use crate::calibrate::{only, refine, search_tolerance};
+use crate::calibrate::{refine, search_tolerance, sole_prior};
 use crate::error::Error;
 use crate::problem::{Problem, Representation, Sought};
 use estimate::linear::{Linearised, Triangle};
@@ -76,7 +76,8 @@ impl Stage {
     /// The stage of a problem whose functions are at their levels, and whose numbers are those of another.
     pub fn new(problem: Problem, from: &Problem, x: &[f64], sigmas: Vec<f64>) -> Stage {
         let x = carried_numbers(&problem, from, x);
-        let first = |sought: &Sought| only(Choice { kernel: Kernel::first(sought.declared.of.len()), amplitude: 0.5 });
+        let first =
+            |sought: &Sought| sole_prior(Choice { kernel: Kernel::first(sought.declared.of.len()), amplitude: 0.5 });
         let selections = problem.scope.sought.iter().map(first).collect();
         Stage {
             problem,

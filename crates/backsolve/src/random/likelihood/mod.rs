@@ -339,7 +339,6 @@ pub fn train(
     let everyone = Task { members: &members, held: false, ballast: LIGHT, evaluations: 30 };
     let factor = (0..dimension).map(|k| (0..=k).map(|l| 0.5 * f64::from(l == k)).collect()).collect();
     let mut weights = [vec![0.0; fixed], encode(&[Normal { share: 1.0, mean: vec![0.0; dimension], factor }])].concat();
-
     population.settle(&mut weights, everyone, false)?;
     let mut settled = population.settle(&mut weights, everyone, true)?;
     let gain = population.choose(&mut weights, everyone)?;

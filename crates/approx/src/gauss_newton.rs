@@ -31,7 +31,14 @@ impl Linearised {
         let tall = if jacobian.nrows() < jacobian.ncols() { jacobian.transpose() } else { jacobian.as_ref() };
         let size = tall.ncols();
         let mut gram = Mat::zeros(size, size);
-        gram.as_mut().par_col_chunks_mut(PANEL).enumerate().for_each(|(index, mut panel)| {
+        let (mut rest, mut panels) = (gram.as_mut(), Vec::new());
+        while rest.ncols() > 0 {
+            let width = PANEL.min(rest.ncols());
+            let (panel, others) = rest.split_at_col_mut(width);
+            panels.push(panel);
+            rest = others;
+        }
+        panels.into_par_iter().enumerate().for_each(|(index, mut panel)| {
             let (first, width) = (index * PANEL, panel.ncols());
             let below = panel.rb_mut().subrows_mut(first, size - first);
             add_product(below, 1.0, tall.subcols(first, size - first).transpose(), tall.subcols(first, width));

@@ -1,9 +1,8 @@
 //! The model at new points: after a fit with its uncertainty, or at the guesses.
 
-use crate::calibrate::readings::spread;
 use crate::error::{Error, listed};
 use crate::forward::{Evaluation, Forward, Query};
-use crate::problem::{Labels, Points, Problem, Quantity, Role, Sheet, Source};
+use crate::problem::{Labels, Points, Problem, Quantity, Role, Sheet, Source, spread};
 use crate::solution::Solution;
 use estimate::covariance::Covariance;
 use formula::{Axis, Symbol, Uses};

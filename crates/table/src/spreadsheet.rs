@@ -76,6 +76,8 @@ fn spell(cell: &Data) -> String {
                 format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
             }
         }
+        // OpenDocument's time of day, such as PT14H30M00S.
+        Data::DurationIso(time) => time.trim_start_matches("PT").trim_end_matches('S').replace(['H', 'M'], ":"),
         other => composed(trim(&other.to_string())).into_owned(),
     }
 }

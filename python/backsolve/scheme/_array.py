@@ -16,7 +16,10 @@ def numbers(values: Any) -> NDArray[np.float64]:
     """Known values as doubles. A masked entry becomes NaN."""
     if np.iscomplexobj(values):
         raise InputError("a scheme's arrays are real; keep the real and imaginary parts as two arrays")
-    return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values, float)
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(float), np.nan)
+    # The native module counts strides in whole doubles, which a field of a packed record does not have.
+    return np.require(values, float, ["ALIGNED", "ENSUREARRAY"])
 
 
 def places(indices: Any) -> NDArray[np.uintp]:

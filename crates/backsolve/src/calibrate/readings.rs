@@ -4,7 +4,7 @@
 //! −2 ln of the posterior, up to a constant.
 
 use crate::forward::Evaluation;
-use crate::problem::{Prior, Problem, Role, Series};
+use crate::problem::{Prior, Problem, Role, Series, spread, targets};
 use estimate::linear::Linearised;
 use estimate::noise::{censored_residual, tolerant_residual};
 use std::ops::Range;
@@ -47,19 +47,6 @@ pub fn misfit(series: &Series, row: usize, value: f64, sigma: f64) -> [f64; 2] {
     let [residual, outer] = if side == 0.0 { [excess, 1.0] } else { censored_residual(-side * excess) };
     let [residual, damping] = if series.tolerant { tolerant_residual(residual) } else { [residual, 1.0] };
     [residual, damping * outer * slope / sigma * if side == 0.0 { 1.0 } else { -side }]
-}
-
-/// The readings of a series as they are compared.
-pub fn targets(series: &Series) -> impl Iterator<Item = f64> + Clone {
-    series.values.iter().map(|&value| if series.log { value.ln() } else { value })
-}
-
-/// The spread of some values, or their size if they have none.
-pub fn spread(values: impl Iterator<Item = f64> + Clone) -> f64 {
-    let count = values.clone().count() as f64;
-    let mean = values.clone().sum::<f64>() / count;
-    let spread = (values.map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt();
-    [spread, mean.abs()].into_iter().find(|&size| size > 1e-9 * mean.abs()).unwrap_or(1.0)
 }
 
 impl Prior {

@@ -1,9 +1,9 @@
 //! What the residuals of one series say: how well the model fits, and which readings stand out.
 
 use super::errors::Finding;
-use super::readings::{Group, compared, spread, targets};
+use super::readings::{Group, compared};
 use super::refine::Refined;
-use crate::problem::{Series, Sigma};
+use crate::problem::{Series, Sigma, spread, targets};
 use crate::solution::summary::{Summary, TableFit};
 use estimate::empirical::sorted;
 

@@ -10,9 +10,9 @@ pub(crate) use predict::Surrogate;
 
 use crate::Progress;
 use crate::calibrate::Smoothness;
-use crate::calibrate::readings::{Readings, misfit, spread, targets};
+use crate::calibrate::readings::{Readings, misfit};
 use crate::error::{Error, ErrorKind, Errors};
-use crate::problem::{Method, Problem, Role, Series};
+use crate::problem::{Method, Problem, Role, Series, spread, targets};
 use crate::solution::Solution;
 use estimate::linear::Linearised;
 use estimate::local::Unknown;

@@ -37,7 +37,7 @@ pub(crate) use model::Model;
 pub(crate) use points::{BATCH, Points};
 pub(crate) use scope::{Parameter, Scope, value_of};
 pub use series::Role;
-pub(crate) use series::{Series, Sigma};
+pub(crate) use series::{Series, Sigma, spread, targets};
 pub(crate) use sought::{Representation, Sought, even_points, even_shares, midpoints, widened};
 pub use source::Source;
 pub(crate) use spec::{DISTANCES, Form, Prior, Spec, Uncertainty, Unknown as Declared};

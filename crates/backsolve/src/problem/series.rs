@@ -131,3 +131,16 @@ impl Problem {
         }
     }
 }
+
+/// The readings of a series as they are compared.
+pub fn targets(series: &Series) -> impl Iterator<Item = f64> + Clone {
+    series.values.iter().map(|&value| if series.log { value.ln() } else { value })
+}
+
+/// The spread of some values, or their size if they have none.
+pub fn spread(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    let count = values.clone().count() as f64;
+    let mean = values.clone().sum::<f64>() / count;
+    let spread = (values.map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt();
+    [spread, mean.abs()].into_iter().find(|&size| size > 1e-9 * mean.abs()).unwrap_or(1.0)
+}

@@ -1,8 +1,7 @@
 //! The readings sorted into realisations, and those into cohorts that were observed alike.
 
-use crate::calibrate::readings::{spread, targets};
 use crate::error::Error;
-use crate::problem::{Prior, Problem, Role, Series, Sigma, Uncertainty};
+use crate::problem::{Prior, Problem, Role, Series, Sigma, Uncertainty, spread, targets};
 use estimate::empirical::{quantile, sorted};
 use estimate::link::Link;
 use indexmap::IndexMap;

@@ -1,8 +1,8 @@
 //! The distance from an array of samples to observed ones, as a node of the tape.
 
 use super::{Array, Operation, Scheme};
-use crate::calibrate::readings::spread;
 use crate::error::Error;
+use crate::problem::spread;
 use estimate::distance::Distance;
 use rand::SeedableRng;
 use std::sync::Arc;

@@ -156,8 +156,11 @@ impl Sampled<'_> {
     /// The function along its last argument, at a few values of the others.
     pub fn plot(&self) -> Plot {
         let (name, last) = (self.sought.name(), self.columns.len() - 1);
-        let length = INTERVALS[last] + 1;
-        let lines = self.columns[0].len() / length;
+        // A mesh may have cut rows from the grid, so the lines differ in length.
+        let rows: Vec<usize> = (0..self.columns[0].len()).collect();
+        let lines: Vec<&[usize]> =
+            rows.chunk_by(|&a, &b| self.columns[..last].iter().all(|own| own[a] == own[b])).collect();
+        let [first, end] = fusion::extent(&self.columns[last]);
         let along = &self.fit.of[last];
         let mut plot = Plot::new(&format!("{name}, with its 95% band"), &along.name, name);
         let (values, low, high) = (&self.predicted.values, self.band(-1.0), self.band(1.0));
@@ -167,13 +170,11 @@ impl Sampled<'_> {
         } else {
             plot
         };
-        for [from, to] in
-            [[self.columns[last][0], along.visited[0]], [along.visited[1], self.columns[last][length - 1]]]
-        {
+        for [from, to] in [[first, along.visited[0]], [along.visited[1], end]] {
             plot = if from < to { plot.span(from, to, "not visited") } else { plot };
         }
-        for (series, line) in (0..lines).step_by((lines / 4).max(1)).enumerate() {
-            let rows = line * length..(line + 1) * length;
+        for (series, line) in lines.iter().step_by((lines.len() / 4).max(1)).enumerate() {
+            let rows = line[0]..line[0] + line.len();
             let label: Vec<String> = (0..last)
                 .map(|k| format!("{} = {}", self.fit.of[k].name, significant(self.columns[k][rows.start], 3)))
                 .collect();

@@ -1,10 +1,10 @@
 //! The report's plots of each series: the readings with the model's curves, and the residuals.
 
 use super::Solution;
-use crate::calibrate::readings::{compared, targets};
+use crate::calibrate::readings::compared;
 use crate::forward::Query;
 use crate::predict::{Accuracy, Predicted};
-use crate::problem::{Points, Role, Series};
+use crate::problem::{Points, Role, Series, targets};
 use formula::Symbol;
 use report::Plot;
 

@@ -4,11 +4,11 @@
 //! least squares, so that errors and verdicts are the usual ones. A reading that this fit explains is taken back.
 
 use crate::Progress;
-use crate::calibrate::readings::{compared, spread, targets};
+use crate::calibrate::readings::compared;
 use crate::error::Error;
 use crate::forward::Query;
 use crate::predict::Accuracy;
-use crate::problem::{Problem, Role, Series, Sigma, Uncertainty};
+use crate::problem::{Problem, Role, Series, Sigma, Uncertainty, spread, targets};
 use crate::solution::Solution;
 use estimate::empirical::{quantile, sorted};
 use estimate::noise::outlying_limit;

@@ -1,10 +1,9 @@
 //! The measurements that could be made: quantities at points of the domain, each with the error that it would have.
 
 use super::{Linear, Request, unknown_name};
-use crate::calibrate::readings::spread;
 use crate::error::{Error, listed};
 use crate::forward::Query;
-use crate::problem::{Points, Problem, Quantity, Sheet};
+use crate::problem::{Points, Problem, Quantity, Sheet, spread};
 use crate::solution::Solution;
 use estimate::design::{rounded, scattered};
 use estimate::empirical::{quantile, sorted};

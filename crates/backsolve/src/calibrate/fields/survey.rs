@@ -35,7 +35,7 @@ impl Problem {
 /// Values with a mean of 0 and an sd of 1, and their skewness.
 fn standardised(values: impl Iterator<Item = f64> + Clone) -> (Vec<f64>, f64) {
     let count = values.clone().count() as f64;
-    let (mean, sd) = (values.clone().sum::<f64>() / count, crate::calibrate::readings::spread(values.clone()));
+    let (mean, sd) = (values.clone().sum::<f64>() / count, crate::problem::spread(values.clone()));
     let scores: Vec<f64> = values.map(|value| (value - mean) / sd).collect();
     let skewness = scores.iter().map(|score| score.powi(3)).sum::<f64>() / count;
     (scores, skewness)

@@ -41,10 +41,8 @@ pub fn as_networks(stage: &Stage) -> Result<Stage, Error> {
 }
 
 fn train(network: &Network, points: &[Vec<f64>], mut targets: Vec<f64>, random: &mut impl Rng) -> Vec<f64> {
-    let (mean, spread) = (
-        targets.iter().sum::<f64>() / targets.len() as f64,
-        crate::calibrate::readings::spread(targets.iter().copied()),
-    );
+    let (mean, spread) =
+        (targets.iter().sum::<f64>() / targets.len() as f64, crate::problem::spread(targets.iter().copied()));
     targets.iter_mut().for_each(|target| *target = (*target - mean) / spread);
     let mut weights = Vec::new();
     for layer in network.layers() {

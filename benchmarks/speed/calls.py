@@ -13,7 +13,7 @@ import backsolve
 
 @cache
 def read(path: str) -> pd.DataFrame:
-    return pd.read_csv(path, float_precision="round_trip")
+    return pd.read_csv(path)
 
 
 def call(verb: str, argument: str, tables: list[pd.DataFrame], opened: Any) -> object:

@@ -30,30 +30,39 @@ def peer(reference: Path, *arguments: object) -> list[dict[str, Any]]:
     return rows_of("./run.sh", *arguments, folder=reference / "peers")
 
 
-def ours(reference: Path, case: str, *settings: str) -> float:
+def our_time(folder: Path, *words: object) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [
-            *pinned(1),
-            built("--bin", "backsolve"),
-            "solve",
-            f"{reference}/cases/{case}",
-            "-o",
-            scratch,
-            "--json",
-        ]
-        command += [word for setting in settings for word in ("--set", setting)]
+        command = [*pinned(1), built("--bin", "backsolve"), *map(str, words), "-o", scratch, "--json"]
         return median_milliseconds(
-            lambda: json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["seconds"]
+            lambda: json.loads(subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL))["seconds"]
         )
+
+
+def ours(reference: Path, case: str, *settings: str) -> float:
+    return our_time(reference / "cases" / case, "solve", ".", *(f"--set={setting}" for setting in settings))
+
+
+def fits(reference: Path) -> Races:
+    """Each beside the fastest peer that uses both levels; SMT's co-kriging is that on all of them."""
+    for case in ("forrester", "discontinuous", "nonlinear", "phase-shift", "three-levels"):
+        folder = reference / "cases" / "fit" / case
+        tables = [name for name in ("low.csv", "mid.csv", "high.csv") if (folder / name).exists()]
+        theirs = min(row["fit_cpu_s"] for row in peer(reference, "fit_peers.py", folder, "smt_mfk", "--seeds=3"))
+        yield f"fit/{case}", our_time(folder, "fit", *tables), "SMT, co-kriging", 1e3 * theirs
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([sys.executable, reference / "cases/fit/dim20/make.py"], cwd=scratch, check=True)
+        last = peer(reference, "dim20_jax.py", scratch, "mini", 30, "silu")[-1]
+        job, theirs = "fit/dim20, to an error under 0.04", f"JAX, to an error of {last['rel_l2']:.2g}"
+        yield job, our_time(Path(scratch), "fit", "low.csv", "high.csv"), theirs, 1e3 * last["fit_cpu_s"]
 
 
 def numbers(reference: Path) -> Races:
     rows = [row for row in peer(reference, "calibrate_scipy.py") if "fit" in row]
-    fits = {f"{row['tool']}, {row['grid']}": row["fit"]["cpu_ms"] for row in rows}
-    case, fastest, usual = "numbers/reactive-1", min(fits, key=lambda name: fits[name]), "scipy odeint LSODA, fd"
+    times = {f"{row['tool']}, {row['grid']}": row["fit"]["cpu_ms"] for row in rows}
+    case, fastest, usual = "numbers/reactive-1", min(times, key=lambda name: times[name]), "scipy odeint LSODA, fd"
     single = ours(reference, case, "options.starts=1", "options.uncertainty=laplace")
-    yield "two rate constants, one start", single, fastest, fits[fastest]
-    yield "the same with defaults", ours(reference, case), usual, fits[usual]
+    yield "two rate constants, one start", single, fastest, times[fastest]
+    yield "the same with defaults", ours(reference, case), usual, times[usual]
 
 
 def functions(reference: Path) -> Races:
@@ -121,4 +130,4 @@ def schemes(_: Path) -> Races:
         yield f"a scheme's gradient: {row['unknown']}", row["ms"], "JAX", row["jax_ms"]
 
 
-RACES = [numbers, functions, fields, distributions, pinns, kernels, schemes]
+RACES = [fits, numbers, functions, fields, distributions, pinns, kernels, schemes]

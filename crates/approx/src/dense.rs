@@ -1,12 +1,37 @@
-//! The dense algebra that the approximators need, on one thread. faer's generic routines are instantiated here only,
-//! which keeps builds short.
+//! The dense algebra that the approximators need. faer's generic routines are instantiated here only, which keeps
+//! builds short.
+//!
+//! Large matrices are shared among the threads in panels of a fixed width, so no result depends on their number.
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt;
-use faer::linalg::matmul::triangular::BlockStructure;
+use faer::linalg::matmul::triangular::BlockStructure::{
+    self, Rectangular as Whole, TriangularLower as Lower, TriangularUpper as Upper,
+};
 use faer::linalg::{evd, matmul, triangular_inverse, triangular_solve};
+use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Par};
 pub use faer::{Mat, MatMut, MatRef};
+
+/// The columns that one thread takes: enough for a product to reach its speed.
+const PANEL: usize = 96;
+/// A product of fewer multiplications is not worth waking a thread for.
+const LEAST_SHARED: usize = 4 << 20;
+
+/// Calls `work` with the first column of each panel of `matrix`, and the panel. Each entry costs `depth` multiplications.
+fn each_panel(matrix: MatMut<f64>, depth: usize, work: &(impl Fn(usize, MatMut<f64>) + Sync)) {
+    fn halve(matrix: MatMut<f64>, first: usize, is_shared: bool, work: &(impl Fn(usize, MatMut<f64>) + Sync)) {
+        if matrix.ncols() <= PANEL {
+            return work(first, matrix);
+        }
+        let middle = matrix.ncols().div_ceil(PANEL) / 2 * PANEL;
+        let (left, right) = matrix.split_at_col_mut(middle);
+        let (left, right) = (|| halve(left, first, is_shared, work), || halve(right, first + middle, is_shared, work));
+        let ((), ()) = if is_shared { rayon::join(left, right) } else { (left(), right()) };
+    }
+    let is_shared = matrix.nrows() * matrix.ncols() * depth > LEAST_SHARED;
+    halve(matrix, 0, is_shared, work);
+}
 
 /// Views a slice as a matrix of one column.
 pub fn column(values: &[f64]) -> MatRef<'_, f64> {
@@ -28,6 +53,53 @@ pub fn add_product(sum: MatMut<f64>, factor: f64, a: MatRef<f64>, b: MatRef<f64>
     matmul::matmul(sum, Accum::Add, a, b, factor, Par::Seq);
 }
 
+/// The same for matrices of which only a triangle may count.
+fn add_blocks(
+    sum: (MatMut<f64>, BlockStructure),
+    factor: f64,
+    a: (MatRef<f64>, BlockStructure),
+    b: (MatRef<f64>, BlockStructure),
+) {
+    matmul::triangular::matmul(sum.0, sum.1, Accum::Add, a.0, a.1, b.0, b.1, factor, Par::Seq);
+}
+
+/// Adds `factor · a aᵀ` to the lower triangle of `sum`.
+pub fn add_gram(sum: MatMut<f64>, factor: f64, a: MatRef<f64>) {
+    each_panel(sum, a.ncols() / 2, &|first, panel| {
+        let (width, below) = (panel.ncols(), panel.nrows() - first);
+        let (corner, rest) = panel.subrows_mut(first, below).split_at_row_mut(width);
+        let (own, others) = a.subrows(first, below).split_at_row(width);
+        add_blocks((corner, Lower), factor, (own, Whole), (own.transpose(), Whole));
+        add_product(rest, factor, others, own.transpose());
+    });
+}
+
+/// Replaces `b` by L⁻¹ b.
+fn substitute(lower: MatRef<f64>, b: MatMut<f64>) {
+    each_panel(b, lower.nrows() / 2, &|_, panel| {
+        triangular_solve::solve_lower_triangular_in_place(lower, panel, Par::Seq)
+    });
+}
+
+/// Overwrites a lower triangle with its Cholesky factor, by halves while those are worth sharing.
+fn factorise(mut matrix: MatMut<f64>) -> Option<()> {
+    let size = matrix.nrows();
+    if size <= 4 * PANEL {
+        let scratch = llt::factor::cholesky_in_place_scratch::<f64>(size, Par::Seq, Default::default());
+        let mut buffer = MemBuffer::new(scratch);
+        let stack = MemStack::new(&mut buffer);
+        return llt::factor::cholesky_in_place(matrix, Default::default(), Par::Seq, stack, Default::default())
+            .ok()
+            .map(drop);
+    }
+    let half = (size / 2).next_multiple_of(PANEL);
+    let (mut corner, _, mut below, mut rest) = matrix.rb_mut().split_at_mut(half, half);
+    factorise(corner.rb_mut())?;
+    substitute(corner.rb(), below.rb_mut().transpose_mut());
+    add_gram(rest.rb_mut(), -1.0, below.rb());
+    factorise(rest)
+}
+
 /// `a v`.
 pub fn apply(a: MatRef<f64>, v: &[f64]) -> Vec<f64> {
     let mut product = vec![0.0; a.nrows()];
@@ -42,11 +114,7 @@ pub struct Cholesky(Mat<f64>);
 impl Cholesky {
     /// Reads the lower triangle. `None` if the matrix is not positive definite in double precision.
     pub fn new(mut matrix: Mat<f64>) -> Option<Self> {
-        let scratch = llt::factor::cholesky_in_place_scratch::<f64>(matrix.nrows(), Par::Seq, Default::default());
-        let mut buffer = MemBuffer::new(scratch);
-        let stack = MemStack::new(&mut buffer);
-        llt::factor::cholesky_in_place(matrix.as_mut(), Default::default(), Par::Seq, stack, Default::default())
-            .ok()?;
+        factorise(matrix.as_mut())?;
         Some(Self(matrix))
     }
 
@@ -57,7 +125,7 @@ impl Cholesky {
 
     /// Replaces `b` by L⁻¹ b.
     pub fn whiten(&self, b: MatMut<f64>) {
-        triangular_solve::solve_lower_triangular_in_place(self.0.as_ref(), b, Par::Seq);
+        substitute(self.0.as_ref(), b);
     }
 
     /// A⁻¹ b.
@@ -68,14 +136,38 @@ impl Cholesky {
         x
     }
 
+    /// L⁻¹. Its columns from k on need only the rows and columns of L from k on.
+    fn inverse_root(&self) -> Mat<f64> {
+        let size = self.0.nrows();
+        let mut root = Mat::zeros(size, size);
+        each_panel(root.as_mut(), size / 6, &|first, panel| {
+            let (width, below) = (panel.ncols(), size - first);
+            let (mut corner, mut rest) = panel.subrows_mut(first, below).split_at_row_mut(width);
+            let (own, _, beside, others) = self.0.submatrix(first, first, below, below).split_at(width, width);
+            triangular_inverse::invert_lower_triangular(corner.rb_mut(), own, Par::Seq);
+            add_product(rest.rb_mut(), -1.0, beside, corner.rb());
+            substitute(others, rest);
+        });
+        root
+    }
+
+    /// The diagonal of A⁻¹.
+    pub fn inverse_diagonal(&self) -> Vec<f64> {
+        self.inverse_root().col_iter().map(|column| column.squared_norm_l2()).collect()
+    }
+
     /// The lower triangle of A⁻¹.
     pub fn inverse(&self) -> Mat<f64> {
-        use BlockStructure::{TriangularLower as Lower, TriangularUpper as Upper};
-        let n = self.0.nrows();
-        let (mut root, mut inverse) = (Mat::zeros(n, n), Mat::zeros(n, n));
-        triangular_inverse::invert_lower_triangular(root.as_mut(), self.0.as_ref(), Par::Seq);
-        let (sum, root) = (inverse.as_mut(), root.as_ref());
-        matmul::triangular::matmul(sum, Lower, Accum::Replace, root.transpose(), Upper, root, Lower, 1.0, Par::Seq);
+        let (size, root) = (self.0.nrows(), self.inverse_root());
+        let mut inverse = Mat::zeros(size, size);
+        each_panel(inverse.as_mut(), size / 6, &|first, panel| {
+            let (width, below) = (panel.ncols(), size - first);
+            let (mut corner, rest) = panel.subrows_mut(first, below).split_at_row_mut(width);
+            let (own, _, beside, others) = root.submatrix(first, first, below, below).split_at(width, width);
+            add_blocks((corner.rb_mut(), Lower), 1.0, (own.transpose(), Upper), (own, Lower));
+            add_blocks((corner, Lower), 1.0, (beside.transpose(), Whole), (beside, Whole));
+            add_blocks((rest, Whole), 1.0, (others.transpose(), Upper), (beside, Whole));
+        });
         inverse
     }
 }

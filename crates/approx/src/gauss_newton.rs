@@ -1,15 +1,9 @@
 //! Damped least squares with a dense Jacobian J: minimises ‖r + J δ‖² + damping · ‖δ + pull‖².
 //!
-//! The Gram matrix is JᵀJ, or J Jᵀ where there are fewer rows than unknowns. It is formed once, by panels whose
-//! sizes do not depend on the number of threads, and serves every damping.
+//! The Gram matrix is JᵀJ, or J Jᵀ where there are fewer rows than unknowns. It is formed once, and serves every
+//! damping.
 
-use faer::reborrow::ReborrowMut;
-use rayon::prelude::*;
-
-use crate::dense::{Cholesky, Mat, MatRef, add_product, apply, dot};
-
-/// Wide enough for the matrix product to reach its speed, narrow enough to skip most of the upper triangle.
-const PANEL: usize = 64;
+use crate::dense::{Cholesky, Mat, MatRef, add_gram, add_product, apply, dot};
 
 /// A Jacobian with its Gram matrix.
 #[derive(Clone, Debug)]
@@ -31,18 +25,7 @@ impl Linearised {
         let tall = if jacobian.nrows() < jacobian.ncols() { jacobian.transpose() } else { jacobian.as_ref() };
         let size = tall.ncols();
         let mut gram = Mat::zeros(size, size);
-        let (mut rest, mut panels) = (gram.as_mut(), Vec::new());
-        while rest.ncols() > 0 {
-            let width = PANEL.min(rest.ncols());
-            let (panel, others) = rest.split_at_col_mut(width);
-            panels.push(panel);
-            rest = others;
-        }
-        panels.into_par_iter().enumerate().for_each(|(index, mut panel)| {
-            let (first, width) = (index * PANEL, panel.ncols());
-            let below = panel.rb_mut().subrows_mut(first, size - first);
-            add_product(below, 1.0, tall.subcols(first, size - first).transpose(), tall.subcols(first, width));
-        });
+        add_gram(gram.as_mut(), 1.0, tall.transpose());
         Self { jacobian, gram }
     }
 

@@ -1,6 +1,6 @@
 //! Kernels against their closed forms, and the Gaussian and least-squares algebra against refits.
 
-use backsolve_approx::dense::{Mat, apply, dot};
+use backsolve_approx::dense::{Cholesky, Mat, apply, dot};
 use backsolve_approx::gauss_newton::Linearised;
 use backsolve_approx::process::{Degree, Gaussian, Kernel, Pairs, Shape, Term};
 
@@ -33,6 +33,27 @@ fn kernels_match_their_formulas_for_every_layout_of_pairs() {
                 let expected = 4.0 * second * second * formula(r) + 0.5 * first * second;
                 assert!((found[(i, column)] - expected).abs() < 1e-14, "{shape:?} {pairs:?} at {i}, {j}");
             }
+        }
+    }
+}
+
+#[test]
+fn factors_of_any_number_of_panels_invert_a_markov_covariance() {
+    // The covariance ρ^|i − j| has a tridiagonal inverse, and the determinant (1 − ρ²)ⁿ⁻¹.
+    let rho = 0.97f64;
+    for size in [2, 96, 97, 301, 831] {
+        let covariance = |i: usize, j: usize| if i < j { f64::NAN } else { rho.powi((i - j) as i32) };
+        let factor = Cholesky::new(Mat::from_fn(size, size, covariance)).unwrap();
+        let (inverse, diagonal, rest) = (factor.inverse(), factor.inverse_diagonal(), 1.0 - rho * rho);
+        assert!((factor.log_determinant() - (size - 1) as f64 * rest.ln()).abs() < 1e-9);
+        for (i, j) in (0..size).flat_map(|i| (0..=i).map(move |j| (i, j))) {
+            let expected = match i - j {
+                0 => 1.0 + rho * rho * f64::from(i > 0 && i + 1 < size),
+                1 => -rho,
+                _ => 0.0,
+            };
+            assert!((rest * inverse[(i, j)] - expected).abs() < 1e-10, "{size}: {i}, {j}");
+            assert!((diagonal[i] - inverse[(i, i)]).abs() < 1e-10);
         }
     }
 }

@@ -6,6 +6,10 @@ use crate::lanes::{Lanes, Linear, WIDTH};
 use crate::mesh::{Mesh, Stencil};
 use crate::newton::Point;
 use crate::tableau::{self, STAGES};
+use rayon::prelude::*;
+
+/// So many probes are worth a thread of their own.
+const RUN: usize = 256;
 
 /// One number to read from the solution.
 #[derive(Clone, Copy, Debug)]
@@ -126,6 +130,8 @@ pub struct Recorder<'a> {
     moving: Vec<usize>,
     parameters: usize,
     next: usize,
+    /// Scratch: a value and its gradient for each probe that is being read.
+    rows: Vec<f64>,
     pub values: Vec<f64>,
     pub gradients: Vec<f64>,
 }
@@ -141,6 +147,7 @@ impl<'a> Recorder<'a> {
             moving,
             parameters,
             next: 0,
+            rows: Vec::new(),
             values: vec![0.0; count],
             gradients: vec![0.0; count * parameters],
         }
@@ -150,30 +157,44 @@ impl<'a> Recorder<'a> {
     pub fn record(&mut self, until: f64, source: &Source) -> bool {
         let probes = self.probes;
         let due = probes.by_time[self.next..].iter().take_while(|&&index| probes.probes[index].time <= until).count();
-        for &index in &probes.by_time[self.next..][..due] {
-            if matches!(source, Source::Step(..)) || probes.probes[index].time_order == 0 {
-                self.read(index, source);
-            }
-        }
+        let is_step = matches!(source, Source::Step(..));
+        self.read_all(&probes.by_time[self.next..][..due], |probe| is_step || probe.time_order == 0, source);
         self.next += due;
         due > 0
     }
 
     /// Reads the rates at the start of time, which only the first step can give.
     pub fn record_first_rates(&mut self, source: &Source) {
-        let probes = self.probes;
-        for &index in probes.by_time[..self.next].iter().filter(|&&index| probes.probes[index].time_order > 0) {
-            self.read(index, source);
-        }
+        self.read_all(&self.probes.by_time[..self.next], |probe| probe.time_order > 0, source);
     }
 
-    fn read(&mut self, index: usize, source: &Source) {
-        let probe = self.probes.probes[index];
+    fn read_all(&mut self, indices: &[usize], is_wanted: impl Fn(&Probe) -> bool + Sync, source: &Source) {
+        let (probes, width) = (&self.probes.probes, self.parameters + 1);
+        let mut rows = std::mem::take(&mut self.rows);
+        for indices in indices.chunks(16 * RUN) {
+            rows.resize(indices.len() * width, 0.0);
+            let read_run = |(indices, rows): (&[usize], &mut [f64])| {
+                let wanted = indices.iter().zip(rows.chunks_exact_mut(width)).filter(|own| is_wanted(&probes[*own.0]));
+                wanted.for_each(|(&index, row)| row[0] = self.read(probes[index], source, &mut row[1..]));
+            };
+            match indices.len() {
+                ..=RUN => read_run((indices, &mut rows)),
+                _ => indices.par_chunks(RUN).zip(rows.par_chunks_mut(RUN * width)).for_each(read_run),
+            }
+            for (&index, row) in indices.iter().zip(rows.chunks_exact(width)).filter(|own| is_wanted(&probes[*own.0])) {
+                self.values[index] = row[0];
+                self.gradients[index * self.parameters..][..self.parameters].copy_from_slice(&row[1..]);
+            }
+        }
+        self.rows = rows;
+    }
+
+    /// Returns the value, and fills its gradient.
+    fn read(&self, probe: Probe, source: &Source, gradient: &mut [f64]) -> f64 {
         let (reading, states) = (Reading::new(self.mesh, probe), source.weighted(probe));
         let value = reading.value(&states);
-        self.values[index] = value;
-        if self.parameters == 0 {
-            return;
+        if gradient.is_empty() {
+            return value;
         }
         // A probe stays put while the nodes and the steps move under it.
         let drifts = if let Source::Step(_, _, drifts) = source { *drifts } else { &[] };
@@ -181,22 +202,22 @@ impl<'a> Recorder<'a> {
         let rate = if drifts.is_empty() { 0.0 } else { raised(Probe { time_order: probe.time_order + 1, ..probe }) };
         let slope = |&axis: &usize| {
             let space_orders = std::array::from_fn(|own| probe.space_orders[own] + usize::from(own == axis));
-            (axis, raised(Probe { space_orders, ..probe }))
+            (axis, self.mesh.grids()[axis].cell_at(probe.position[axis]), raised(Probe { space_orders, ..probe }))
         };
-        let slopes: Vec<(usize, f64)> = self.moving.iter().filter(|_| probe.state.is_field()).map(slope).collect();
-        let gradient = &mut self.gradients[index * self.parameters..][..self.parameters];
+        let slopes: Vec<_> = self.moving.iter().filter(|_| probe.state.is_field()).map(slope).collect();
         for (group, entries) in gradient.chunks_mut(WIDTH).enumerate() {
             let mut change: Lanes = reading.combine(&states, |point| &point.d_unknowns[group * point.unknowns.len()..]);
             if let Some(drift) = drifts.get(group) {
                 change = change - drift.at(probe.time) * rate - drift.strain * (probe.time_order as f64 * value);
             }
-            for &(axis, slope) in &slopes {
+            for &(axis, cell, slope) in &slopes {
                 let (grid, at) = (&self.mesh.grids()[axis], probe.position[axis]);
-                let drift = grid.drift(grid.cell_at(at), group);
+                let drift = grid.drift(cell, group);
                 change = change - drift.at(at) * slope - drift.strain * (probe.space_orders[axis] as f64 * value);
             }
             entries.iter_mut().zip(change.0).for_each(|(entry, change)| *entry = change);
         }
+        value
     }
 }
 

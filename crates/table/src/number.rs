@@ -1,7 +1,5 @@
 //! The spellings of numbers: decimal marks, thousands, limits and missing values.
 
-use std::fmt::Write;
-
 use serde::{Deserialize, Serialize};
 
 use crate::Reading;
@@ -119,13 +117,10 @@ fn to_ascii(c: char) -> char {
 /// The shortest spelling that reads back as the same number, written into `buffer`; empty for NaN.
 pub(crate) fn write_shortest(value: f64, buffer: &mut String) -> &str {
     buffer.clear();
-    // Writing to a string cannot fail.
-    let _ = if value.is_nan() {
-        Ok(())
-    } else if value == 0.0 || (1e-5..1e16).contains(&value.abs()) {
-        write!(buffer, "{value}")
-    } else {
-        write!(buffer, "{value:e}")
-    };
+    if !value.is_nan() {
+        let mut digits = zmij::Buffer::new();
+        let spelling = digits.format(value);
+        buffer.extend(spelling.strip_suffix(".0").unwrap_or(spelling).split('+'));
+    }
     buffer
 }

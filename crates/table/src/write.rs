@@ -26,6 +26,10 @@ impl Table {
         writer.write_record(None::<&[u8]>)?;
         for row in 0..self.rows() {
             for (cells, &numeric) in self.columns.iter().zip(&numeric) {
+                if let Some(values) = cells.given_numbers() {
+                    writer.write_field(write_shortest(values[row], &mut buffer))?;
+                    continue;
+                }
                 let cell = cells.get(row);
                 writer.write_field(match numeric.then(|| number::reading(cell, cells.mark)).flatten() {
                     Some(reading) => as_number(reading, &mut buffer),
@@ -39,7 +43,8 @@ impl Table {
 
     fn holds_quantities(&self, column: usize) -> bool {
         let cells = &self.columns[column];
-        !cells.verbatim && self.is_numeric(column) && !cells.iter().any(is_identifier)
+        cells.given_numbers().is_some()
+            || (!cells.verbatim && self.is_numeric(column) && !cells.iter().any(is_identifier))
     }
 }
 

@@ -36,7 +36,7 @@ impl Gaussian {
 
     /// For each observation, by how much it exceeds its prediction from the others, and the variance of that miss.
     pub fn left_out(&self) -> Vec<[f64; 2]> {
-        let inverse = self.factor.inverse();
-        self.weights.iter().enumerate().map(|(i, weight)| [weight / inverse[(i, i)], 1.0 / inverse[(i, i)]]).collect()
+        let precisions = self.factor.inverse_diagonal();
+        self.weights.iter().zip(precisions).map(|(weight, precision)| [weight / precision, 1.0 / precision]).collect()
     }
 }

@@ -66,6 +66,13 @@ fn enter_tables(refined: &Refined, bars: &ErrorBars, summary: &mut Summary) -> R
             judge_fit(series, &fit, finding, summary);
             summary.warnings.extend(outliers(group, refined));
         }
+        let undefined = values.iter().filter(|value| !value.is_finite()).count();
+        if undefined > 0 {
+            let (subject, count) = (series.subject(), values.len());
+            summary.warnings.push(format!(
+                "The fitted model has no finite value at {undefined} of the {count} readings of {subject}."
+            ));
+        }
         summary.tables.push(fit);
         all.push(values);
     }
@@ -141,8 +148,11 @@ fn correlations(summary: &Summary, bars: &ErrorBars) -> IndexMap<String, IndexMa
     const MOST_UNKNOWNS: usize = 50;
     let with_sd = summary.unknowns.iter().enumerate().filter_map(|(j, (name, own))| own.sd.map(|_| (j, name)));
     let fixed: Vec<(usize, &String)> = with_sd.take(MOST_UNKNOWNS).collect();
-    let entry =
-        |i: usize, j: usize| bars.quoted.entry(i, j) / (bars.quoted.entry(i, i) * bars.quoted.entry(j, j)).sqrt();
+    let entry = |i: usize, j: usize| {
+        let correlation = bars.quoted.entry(i, j) / (bars.quoted.entry(i, i) * bars.quoted.entry(j, j)).sqrt();
+        // An exact fit has no errors to correlate.
+        if correlation.is_finite() { correlation } else { f64::from(i == j) }
+    };
     fixed
         .iter()
         .map(|&(i, name)| (name.clone(), fixed.iter().map(|&(j, other)| (other.clone(), entry(i, j))).collect()))

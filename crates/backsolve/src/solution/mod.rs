@@ -28,6 +28,7 @@ pub(crate) struct Fitted {
     /// None where the errors are not known.
     pub covariance: Option<Covariance>,
     /// The model at the readings of each series.
+    #[serde(deserialize_with = "with_nan")]
     pub series: Vec<Vec<f64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<std::sync::Arc<::pinn::Trained>>,
@@ -36,6 +37,12 @@ pub(crate) struct Fitted {
     pub draws: Vec<Vec<f64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovered: Option<crate::random::Recovered>,
+}
+
+/// The model need not be finite at readings that it was not fitted to, and JSON has `null` there.
+fn with_nan<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<Vec<f64>>, D::Error> {
+    let filled = |own: Vec<Option<f64>>| own.into_iter().map(|value| value.unwrap_or(f64::NAN)).collect();
+    Ok(Vec::deserialize(from)?.into_iter().map(filled).collect())
 }
 
 /// The content of `model.json`.

@@ -6,7 +6,12 @@ pub use crate::random::{Distribution, Figure, RandomField};
 use estimate::smoothness::Choice;
 use indexmap::IndexMap;
 pub use pinn::{Link, Round};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// JSON has only `null` for a number that is not finite.
+fn or_nan<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or(f64::NAN))
+}
 
 /// An end of a range.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,8 +60,10 @@ pub struct Estimate {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Mixing {
     /// The spread over all chains, over that within one; near 1 once they agree.
+    #[serde(deserialize_with = "or_nan")]
     pub r_hat: f64,
     /// How many independent draws the chains are worth.
+    #[serde(deserialize_with = "or_nan")]
     pub effective_draws: f64,
 }
 
@@ -140,8 +147,10 @@ pub struct TableFit {
     /// Whether the figures below are of natural logarithms.
     pub log: bool,
     /// The root mean square of model minus reading.
+    #[serde(deserialize_with = "or_nan")]
     pub rms: f64,
     /// The mean of reading minus model.
+    #[serde(deserialize_with = "or_nan")]
     pub bias: f64,
     /// The share of the readings' variance that the model explains.
     pub r_squared: Option<f64>,
@@ -161,12 +170,16 @@ pub struct Statistics {
     /// How many combinations of the unknowns the data fix.
     pub rank: usize,
     /// How many numbers the readings fix, rather than priors; the criteria charge for these and for estimated errors.
+    #[serde(deserialize_with = "or_nan")]
     pub effective_unknowns: f64,
     /// The greatest log-likelihood, for independent errors.
+    #[serde(deserialize_with = "or_nan")]
     pub log_likelihood: f64,
     /// Akaike's information criterion; lower is better.
+    #[serde(deserialize_with = "or_nan")]
     pub aic: f64,
     /// The Bayesian information criterion; lower is better.
+    #[serde(deserialize_with = "or_nan")]
     pub bic: f64,
 }
 
@@ -180,6 +193,7 @@ pub struct Discretisation {
     /// The number of steps in time.
     pub steps: usize,
     /// The largest move of an estimate under refinement, over 2% of its sd or 1e-4 of its value.
+    #[serde(deserialize_with = "or_nan")]
     pub share_of_allowed: f64,
 }
 
@@ -197,6 +211,7 @@ pub struct Balance {
     /// The first less the others.
     pub error: f64,
     /// Its size over half the sum of theirs, or over 1% of the amount present if that is more.
+    #[serde(deserialize_with = "or_nan")]
     pub relative_error: f64,
 }
 
@@ -206,6 +221,7 @@ pub struct Rival {
     /// The unknowns there.
     pub values: IndexMap<String, f64>,
     /// How much higher its chi-square is.
+    #[serde(deserialize_with = "or_nan")]
     pub rise: f64,
 }
 

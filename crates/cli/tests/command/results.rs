@@ -111,3 +111,13 @@ fn simulate_runs_at_the_guesses_before_there_are_data() {
     assert_eq!(x.len(), 101);
     assert!(x.iter().zip(u).all(|(x, u)| (u - 0.1 * x * (1.0 - x)).abs() < 1e-9));
 }
+
+#[test]
+fn a_result_opens_although_the_model_fails_at_a_validation_reading() {
+    let problem = "inputs = ['x']\ndefine.y = 'a*log(x - b)'\nunknown = { a = 1, b = 0 }\n\
+                   data = [{ file = 'a.csv' }, { file = 'v.csv', use = 'validate' }]";
+    let fitted = table("x,y", (1..6).map(f64::from), |x| 2.0 * x.ln());
+    let folder = Folder::with(&[("problem.toml", problem), ("a.csv", &fitted), ("v.csv", "x,y\n-1,0\n2,1.4\n")]);
+    assert!(folder.solve(&[])["warnings"].to_string().contains("no finite value at 1 of the 2 readings"));
+    assert_close(folder.predict("x\n7\n", &[]).column("y")[0], 2.0 * 7f64.ln(), 1e-6);
+}

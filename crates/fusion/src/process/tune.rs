@@ -54,7 +54,8 @@ pub(super) fn fit_forms(forms: Vec<(Form, Option<&Fitted>)>, data: &Data) -> Vec
             let density = posterior.climb(if few { EVALUATIONS } else { HEAT })?;
             Some((density, posterior))
         };
-        let (density, mut posterior) = starts.iter().filter_map(climb).max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let climbed: Vec<_> = starts.par_iter().filter_map(climb).collect();
+        let (density, mut posterior) = climbed.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
         Some(Fitted::new(posterior.member(), density, if few { posterior.curvature() } else { None }))
     };
     let mut fits: Vec<Fitted> = (0..forms.len()).into_par_iter().filter_map(first).collect();

@@ -78,6 +78,9 @@ impl Region {
     /// The derivative of these orders along the axes of space; NaN outside. Beyond the first, it leaves out a cell's curvature.
     pub fn stencil(&self, position: [f64; 3], orders: [usize; 3]) -> Stencil {
         let Some((cell, point)) = self.locate(position) else { return Stencil(vec![(0, f64::NAN)]) };
+        if orders == [0; 3] {
+            return self.in_cell(cell, point, orders);
+        }
         let mut terms = vec![([0; 3], 1.0)];
         for axis in (0..3).flat_map(|axis| std::iter::repeat_n(axis, orders[axis])) {
             let metric = self.frame(cell, point).metric;

@@ -20,11 +20,14 @@ use estimate::spectral::{Posterior, Response};
 use faer::MatRef;
 use formula::{Call, Id, Node, Symbol, Uses};
 use pde::Resolution;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::sync::OnceLock;
 
-/// Points go through the model so many at a time, or fewer if their slopes would hold more than 256 MB.
+/// Points go through the model so many at a time, or fewer if their slopes would hold more than 128 MB.
 const MOST_TOGETHER: usize = 4096;
+/// Threads take at most so many such shares at once, which bounds the memory.
+const SHARES_AT_ONCE: usize = 4;
 /// Advice on measurements weighs so many modes, with dense algebra.
 const MOST_LEADING: usize = 500;
 
@@ -135,35 +138,36 @@ impl Problem {
     }
 
     fn solved_sds(&self, kept: &Kept, query: Query, x: &[f64]) -> Result<Vec<f64>, Error> {
-        let ((response, posterior, covariance), mut sds) = (kept.linear(self, x)?, Vec::new());
-        self.each_slopes(kept, query, x, &mut |_, slopes| {
-            sds.extend(posterior.variances_of(response, covariance, slopes).into_iter().map(f64::sqrt));
-        })?;
-        Ok(sds)
+        let (response, posterior, covariance) = kept.linear(self, x)?;
+        let variances =
+            self.map_slopes(kept, query, x, |_, slopes| posterior.variances_of(response, covariance, slopes))?;
+        Ok(variances.into_iter().flatten().map(f64::sqrt).collect())
     }
 
     /// Gives `take` a query's values, a share at a time, each with a column of derivatives in the numbers and the modes.
-    fn each_slopes(
+    fn map_slopes<R: Send>(
         &self,
         kept: &Kept,
         query: Query,
         x: &[f64],
-        take: &mut dyn FnMut(&[f64], MatRef<f64>),
-    ) -> Result<(), Error> {
+        take: impl Fn(&[f64], MatRef<f64>) -> R + Sync,
+    ) -> Result<Vec<R>, Error> {
         let problem = self.clone().reopened(x.len());
         // Without its data a problem lacks the gains of its sensors, which still have their places.
         let mut layout = Layout::new(&problem);
         layout.numbers = x.len();
         let (parameters, rows): (_, Vec<usize>) =
             (layout.parameters(x, &kept.weights), (0..query.points.rows).collect());
-        for rows in rows.chunks(((32 << 20) / layout.modes).clamp(16, MOST_TOGETHER)) {
+        let of_share = |rows: &[usize]| {
             let forward = Forward::new(&problem, &[Query { points: &query.points.select(rows), ..query }])?;
             let resolutions = problem.adapted(&forward, kept.tolerance, &parameters, "at these values")?;
             let failed = |failure| problem.explain_failure(&failure, "at these values");
             let at = Linearisation::new(&forward, &layout, &resolutions, &parameters).map_err(failed)?;
-            take(&at.values, at.slopes(&vec![1.0; rows.len()], None, 0).map_err(failed)?.as_ref());
-        }
-        Ok(())
+            Ok(take(&at.values, at.slopes(&vec![1.0; rows.len()], None, 0).map_err(failed)?.as_ref()))
+        };
+        let share = ((16 << 20) / layout.modes).clamp(16, MOST_TOGETHER);
+        let at_once = |rows: &[usize]| rows.par_chunks(share).map(of_share).collect::<Vec<_>>();
+        rows.chunks(SHARES_AT_ONCE * share).flat_map(at_once).collect()
     }
 
     /// The queries' values, and a row of derivatives for each in the numbers and the leading modes. `x` starts with the numbers.
@@ -176,10 +180,14 @@ impl Problem {
         let x = &x[..kept.numbers];
         let (leading, mut values, mut jacobian) = (leading(kept.linear(self, x)?), Vec::new(), Vec::new());
         for query in queries {
-            self.each_slopes(kept, *query, x, &mut |own, slopes| {
+            let take = |own: &[f64], slopes: MatRef<f64>| {
+                let rows = slopes.col_iter().flat_map(|column| leading.iter().map(move |&row| column[row]));
+                (own.to_vec(), rows.collect::<Vec<_>>())
+            };
+            for (own, rows) in self.map_slopes(kept, *query, x, take)? {
                 values.extend(own);
-                jacobian.extend(slopes.col_iter().flat_map(|column| leading.iter().map(move |&row| column[row])));
-            })?;
+                jacobian.extend(rows);
+            }
         }
         Ok((values, jacobian))
     }

@@ -47,9 +47,9 @@ impl<'a> Linearisation<'a> {
         Ok(Linearisation { values, forward, layout, resolutions, parameters, recording })
     }
 
-    /// Each value's change, times its factor, along columns that hold numbers and then weights.
+    /// A column for each value: its change, times its factor, along each of the `columns`, which hold numbers and then weights.
     fn push(&self, factors: &[f64], columns: MatRef<f64>) -> Result<Mat<f64>, Failure> {
-        let mut changes = Mat::zeros(factors.len(), columns.ncols());
+        let mut changes = Mat::zeros(columns.ncols(), factors.len());
         let together = ((32 << 20) / self.layout.size).clamp(4, DIRECTIONS);
         for first in (0..columns.ncols()).step_by(together) {
             let direction = |column: usize| {
@@ -61,7 +61,10 @@ impl<'a> Linearisation<'a> {
             let jacobian =
                 self.forward.differentiate(&mut self.resolutions.to_vec(), false, self.parameters, along)?.jacobian;
             for (row, own) in jacobian.chunks_exact(directions.len()).enumerate() {
-                own.iter().enumerate().for_each(|(k, slope)| changes[(row, first + k)] = factors[row] * slope);
+                changes.col_as_slice_mut(row)[first..]
+                    .iter_mut()
+                    .zip(own)
+                    .for_each(|(change, slope)| *change = factors[row] * slope);
             }
         }
         Ok(changes)
@@ -84,8 +87,8 @@ impl<'a> Linearisation<'a> {
                 let (changes, mut own) =
                     (self.push(factors, units.as_ref())?, slopes.submatrix_mut(first, 0, units.ncols(), count));
                 match combinations {
-                    Some(combinations) => add_product(own, 1.0, changes.transpose(), combinations),
-                    None => own.copy_from(changes.transpose()),
+                    Some(combinations) => add_product(own, 1.0, changes.as_ref(), combinations),
+                    None => own.copy_from(changes),
                 }
             }
             return Ok(slopes);
@@ -126,7 +129,7 @@ impl<'a> Linearisation<'a> {
         let (mut random, mut basis) = (ChaCha8Rng::seed_from_u64(seed), Mat::zeros(factors.len(), 0));
         let mut columns = Mat::identity(size, numbers);
         while basis.ncols() + DIRECTIONS <= MOST_COMBINATIONS {
-            let changes = self.push(factors, columns.as_ref())?;
+            let changes = self.push(factors, columns.as_ref())?.transpose().to_owned();
             let missed =
                 (changes.squared_norm_l2() - (basis.transpose() * &changes).squared_norm_l2()) / DIRECTIONS as f64;
             let (rest, is_first) = (orthonormal_rest(basis.as_ref(), changes.as_ref(), 1e-7), basis.ncols() == 0);

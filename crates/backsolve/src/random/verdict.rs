@@ -8,6 +8,7 @@ use crate::problem::Problem;
 use approx::dense::{Mat, eigen};
 use estimate::empirical::{normal, order, quantile, sorted};
 use rand::Rng;
+use rayon::prelude::*;
 
 /// A direction is free if the readings feel it by less than this share of the strongest, in variance.
 const FREE: f64 = 1e-8;
@@ -19,8 +20,8 @@ const REACH: f64 = 4.0;
 /// Whether the readings fix each unknown at a point: whether it takes no part in a change that moves none of them.
 fn fixed_at(responses: &[Response], study: &Study, units: &[f64], free: &[f64]) -> Option<Vec<bool>> {
     let (count, mut gram) = (free.len(), Mat::<f64>::zeros(free.len(), free.len()));
-    for response in responses {
-        let [_, slopes] = response.solve(free, true)?;
+    let solved: Option<Vec<_>> = responses.par_iter().map(|response| response.solve(free, true)).collect();
+    for (response, [_, slopes]) in responses.iter().zip(solved?) {
         for (channel, row) in response.cohort.channels.iter().zip(slopes.chunks_exact(count)) {
             gram += Mat::from_fn(count, count, |i, j| row[i] * units[i] * row[j] * units[j] / channel.spread.powi(2));
         }

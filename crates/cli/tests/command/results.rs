@@ -1,6 +1,6 @@
 //! Result folders, and predictions from them.
 
-use crate::{Folder, assert_close, figure};
+use crate::{Folder, assert_close, figure, table};
 
 #[test]
 fn the_folder_holds_what_was_printed_and_an_offline_report() {

@@ -80,7 +80,8 @@ def functions(reference: Path) -> Races:
         case = f"functions/poisson-{name}"
         yield f"a {name} as a network", ours(reference, case, "unknown.X.form=network"), "JAX", best("NN")
         yield "the same with defaults", ours(reference, case), "that network", best("NN")
-        yield "the same", ours(reference, case), "JAX, a Chebyshev basis picked by hand", best("heb")
+        if name == "field":
+            yield "the same", ours(reference, case), "JAX, a Chebyshev basis picked by hand", best("heb")
 
 
 def fields(reference: Path) -> Races:

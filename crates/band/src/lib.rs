@@ -226,6 +226,16 @@ impl Bordered {
         &mut self.band.entries[at..]
     }
 
+    /// What one unknown of the border takes from those of the band.
+    pub fn border_row(&mut self, lumped: usize) -> &mut [f64] {
+        &mut self.rows[lumped * self.band.size..][..self.band.size]
+    }
+
+    /// What it gives them.
+    pub fn border_column(&mut self, lumped: usize) -> &mut [f64] {
+        &mut self.columns[lumped * self.band.size..][..self.band.size]
+    }
+
     /// Factorises in place, given the size of each unknown. False if the matrix is singular.
     pub fn factor(&mut self, scales: &[f64]) -> bool {
         factor(self, scales)

@@ -158,6 +158,12 @@ impl Line {
             (Port::Lumped(i), Port::Lumped(j)) => {
                 *matrix.entry(self.banded + i, self.banded + j) += coefficients.iter().sum::<f64>();
             }
+            (Port::Lumped(i), Port::Value(_) | Port::Slope(..)) => {
+                self.scatter(column, coefficients, matrix.border_row(i))
+            }
+            (Port::Value(_) | Port::Slope(..), Port::Lumped(j)) => {
+                self.scatter(row, coefficients, matrix.border_column(j))
+            }
             (Port::Value(i) | Port::Slope(i, _), Port::Value(j) | Port::Slope(j, _)) => {
                 assemble(self, [i, j], [row == Port::Slope(i, 0), column == Port::Slope(j, 0)], coefficients, matrix);
             }

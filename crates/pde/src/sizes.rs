@@ -167,8 +167,11 @@ impl Sizes {
     /// Weights for a norm that serves all along a damped Newton step.
     pub fn weights_towards(&self, unknowns: &[f64], update: &[f64]) -> Vec<f64> {
         let weight = |state: usize| {
-            let size = self.by_state[state].max(self.peak(state, unknowns)).max(self.peak(state, update));
-            if self.controlled[state] && size > 1e3 * self.noise[state] { 1.0 / size } else { 0.0 }
+            let known = self.by_state[state].max(self.peak(state, unknowns));
+            // Beside fields, a lumped state that is still zero may be fed by their far tails, which are no scale for it.
+            let has_scale = known > 0.0 || state < self.fields || self.fields == 0;
+            let size = known.max(self.peak(state, update));
+            if self.controlled[state] && has_scale && size > 1e3 * self.noise[state] { 1.0 / size } else { 0.0 }
         };
         let weights: Vec<f64> = (0..self.reached.len()).map(weight).collect();
         (0..unknowns.len()).map(|unknown| weights[self.state_of(unknown)]).collect()

@@ -45,6 +45,13 @@ fn a_balance_gives_the_budget_of_a_closed_form() {
 }
 
 #[test]
+fn a_balance_closes_where_a_front_enters_an_empty_column() {
+    let balance = &Folder::example("reactive-transport").solve(&[])["balances"][0];
+    assert!(number(&balance["inflow"][0]) > 0.1 && number(&balance["sources"]) < 0.0);
+    assert!(number(&balance["relative_error"]) < 1e-6, "{balance}");
+}
+
+#[test]
 fn a_conductivity_that_jumps_at_a_threshold_is_found_with_the_threshold() {
     let problem = r#"
         states = ["T"]

@@ -16,6 +16,8 @@ use std::sync::Arc;
 const SETTLED: f64 = 1e-7;
 /// Below this, an update that no longer shrinks is the rounding of an ill-conditioned system.
 const ROUNDING: f64 = 1e-4;
+/// A damped step that fails even at this share of its length may be judged by a state that has no scale yet.
+const SUSPECT_LENGTH: f64 = 2e-3;
 const MOST_DAMPED_ITERATIONS: usize = 100;
 /// A stage that needs more than this is cheaper to retry with a shorter step.
 const MOST_STAGE_ITERATIONS: usize = 8;
@@ -204,9 +206,10 @@ impl<'a> Newton<'a> {
             length = (10.0 * length).min(1.0);
             let to_zero = point.unknowns.iter().zip(&direction).map(|(value, fall)| 0.99 * value / fall);
             length = to_zero.filter(|&share| self.keeps_signs && share > 0.0).fold(length, f64::min);
-            let weights = sizes.weights_towards(&point.unknowns, &direction);
-            let norm = |vector: &[f64]| vector.iter().zip(&weights).map(|(v, w)| (v * w).powi(2)).sum::<f64>().sqrt();
+            let (mut weights, longest) = (sizes.weights_towards(&point.unknowns, &direction), length);
             loop {
+                let norm =
+                    |vector: &[f64]| vector.iter().zip(&weights).map(|(v, w)| (v * w).powi(2)).sum::<f64>().sqrt();
                 trial.clone_from(&point.unknowns);
                 add_scaled(&mut trial, -length, &direction);
                 self.find_update(&trial, false, sizes)?;
@@ -219,6 +222,11 @@ impl<'a> Newton<'a> {
                     return Ok(());
                 }
                 length /= 3.0;
+                if length < SUSPECT_LENGTH
+                    && sizes.spare_unfed(&mut weights, &point.unknowns, [&direction, &self.update])
+                {
+                    length = longest;
+                }
                 if length < shortest {
                     return Err(Failure::Diverged);
                 }

@@ -167,13 +167,24 @@ impl Sizes {
     /// Weights for a norm that serves all along a damped Newton step.
     pub fn weights_towards(&self, unknowns: &[f64], update: &[f64]) -> Vec<f64> {
         let weight = |state: usize| {
-            let known = self.by_state[state].max(self.peak(state, unknowns));
-            // Beside fields, a lumped state that is still zero may be fed by their far tails, which are no scale for it.
-            let has_scale = known > 0.0 || state < self.fields || self.fields == 0;
-            let size = known.max(self.peak(state, update));
-            if self.controlled[state] && has_scale && size > 1e3 * self.noise[state] { 1.0 / size } else { 0.0 }
+            let size = self.by_state[state].max(self.peak(state, unknowns)).max(self.peak(state, update));
+            if self.controlled[state] && size > 1e3 * self.noise[state] { 1.0 / size } else { 0.0 }
         };
         let weights: Vec<f64> = (0..self.reached.len()).map(weight).collect();
         (0..unknowns.len()).map(|unknown| weights[self.state_of(unknown)]).collect()
+    }
+
+    /// Takes the weight off each state that has never left zero and whose `next` update outgrows its first: the others
+    /// only now begin to feed it, so its first update was no scale for it. False unless that leaves some others.
+    pub fn spare_unfed(&self, weights: &mut [f64], unknowns: &[f64], [first, next]: [&[f64]; 2]) -> bool {
+        let is_unfed = |state: usize| {
+            self.by_state[state].max(self.peak(state, unknowns)) == 0.0
+                && self.peak(state, next) > self.peak(state, first)
+        };
+        let unfed: Vec<bool> = (0..self.reached.len()).map(is_unfed).collect();
+        let has_weight = |among: bool| (0..weights.len()).any(|k| weights[k] > 0.0 && unfed[self.state_of(k)] == among);
+        let spares = has_weight(true) && has_weight(false);
+        (0..weights.len()).filter(|&k| spares && unfed[self.state_of(k)]).for_each(|k| weights[k] = 0.0);
+        spares
     }
 }

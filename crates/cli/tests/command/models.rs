@@ -46,9 +46,10 @@ fn a_balance_gives_the_budget_of_a_closed_form() {
 
 #[test]
 fn a_balance_closes_where_a_front_enters_an_empty_column() {
-    let balance = &Folder::example("reactive-transport").solve(&[])["balances"][0];
-    assert!(number(&balance["inflow"][0]) > 0.1 && number(&balance["sources"]) < 0.0);
-    assert!(number(&balance["relative_error"]) < 1e-6, "{balance}");
+    let result = Folder::example("reactive-transport").solve(&["--set", "unknown.order.guess=2"]);
+    let [used, made] = [0, 1].map(|state| &result["balances"][state]);
+    assert_close(number(&made["sources"]), -0.5 * number(&used["sources"]), 1e-9);
+    assert!(number(&used["inflow"][0]) > 1.0 && number(&used["relative_error"]) < 1e-6, "{used}");
 }
 
 #[test]

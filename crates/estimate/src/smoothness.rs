@@ -62,6 +62,9 @@ pub struct Selection {
     pub choices: Vec<(Choice, f64)>,
     /// The factor on the errors that goes with the best.
     pub noise: f64,
+    /// Its root mean square over the priors. Few readings leave its likelihood flat towards zero, so that the best
+    /// factor alone may call them exact.
+    pub typical_noise: f64,
 }
 
 /// One kernel at its best amplitude.
@@ -70,7 +73,9 @@ pub(crate) struct Weighed {
     /// The logarithm of the evidence, summed over the amplitudes, and their root mean square.
     evidence: f64,
     amplitude: f64,
+    /// The factor on the errors at the best amplitude, and its mean square over the amplitudes.
     noise: f64,
+    noise_square: f64,
 }
 
 impl Selection {
@@ -256,6 +261,7 @@ pub(crate) fn climb(
     }
     let (best, noise) = (tried[0].evidence, tried[0].noise);
     let total: f64 = tried.iter().map(|own| (own.evidence - best).exp()).sum();
+    let squares: f64 = tried.iter().map(|own| (own.evidence - best).exp() * own.noise_square).sum();
     // The band goes with the square of the amplitude, so the others carry its posterior mean.
     let mut choices = vec![(tried[0].choice.clone(), 0.0)];
     choices.extend(
@@ -263,7 +269,7 @@ pub(crate) fn climb(
             .into_iter()
             .map(|own| (Choice { amplitude: own.amplitude, ..own.choice }, (own.evidence - best).exp() / total)),
     );
-    Selection { choices, noise }
+    Selection { choices, noise, typical_noise: (squares / total).sqrt() }
 }
 
 /// The amplitudes that are tried.
@@ -275,11 +281,18 @@ pub(crate) fn amplitudes() -> impl Iterator<Item = f64> {
 pub(crate) fn summed(kernel: &Kernel, mut weighed: Vec<(f64, f64, f64)>) -> Weighed {
     weighed.iter_mut().for_each(|own| own.1 -= 0.5 * ((own.0.ln() + 0.7) / AMPLITUDE_SPREAD).powi(2));
     let best = weighed.iter().copied().fold(weighed[0], |best, other| if other.1 > best.1 { other } else { best });
-    let [mass, squares] = weighed.iter().fold([0.0; 2], |[mass, squares], own| {
-        [mass + (own.1 - best.1).exp(), squares + (own.1 - best.1).exp() * own.0 * own.0]
+    let [mass, squares, noises] = weighed.iter().fold([0.0; 3], |[mass, squares, noises], own| {
+        let weight = (own.1 - best.1).exp();
+        [mass + weight, squares + weight * own.0 * own.0, noises + weight * own.2 * own.2]
     });
     let choice = Choice { kernel: kernel.clone(), amplitude: best.0 };
-    Weighed { choice, evidence: best.1 + mass.ln(), amplitude: (squares / mass).sqrt(), noise: best.2 }
+    Weighed {
+        choice,
+        evidence: best.1 + mass.ln(),
+        amplitude: (squares / mass).sqrt(),
+        noise: best.2,
+        noise_square: noises / mass,
+    }
 }
 
 /// Each amplitude with the logarithm of its evidence and its factor on the errors. Each mode is a squared singular

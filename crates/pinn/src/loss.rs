@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 const SHARES: usize = 4;
 /// Rows of the Jacobian in one product: enough for it to reach its speed, few enough to stay in cache.
-const PANEL: usize = 256;
+const PANEL: usize = 288;
 
 /// Terms whose squares add up.
 pub struct Loss<'a> {

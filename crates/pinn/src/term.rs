@@ -8,7 +8,7 @@ use crate::scales::evaluate;
 use crate::system::Points;
 use crate::task::Misfit;
 use approx::Real;
-use approx::network::{Block, Jet, Sink, Trace, block_points};
+use approx::network::{Block, Jet, Sink, Trace};
 use formula::{Binary, Function, Id, Input, Node, Program, Registers, Slot, Symbol, Uses};
 use std::ops::Range;
 use std::sync::Arc;
@@ -68,7 +68,6 @@ pub struct Term<'a> {
     numbers: Vec<(usize, Slot, Partials)>,
     calls: Vec<Called>,
     pub(crate) batches: Vec<Batch>,
-    batch_size: usize,
     pub(crate) rows: usize,
     /// What multiplies each formula at each point; for readings, one over their error.
     pub(crate) weights: Vec<Vec<f64>>,
@@ -144,17 +143,15 @@ impl<'a> Term<'a> {
             };
             parts.push(Part { body, leaves: own.into_iter().map(leaf).collect(), jet });
         }
-        let batch_size = block_points::<f64>(parts.iter().map(|part| part.jet.channels()).max().unwrap_or(1));
         Term {
             level,
-            batches: batches(ansatz, &parts, points, batch_size),
+            batches: batches(ansatz, &parts, points, MOST_BATCH),
             parts,
             values: formulas.iter().map(|&id| program.output(id)).collect(),
             columns: columns.iter().map(|own| (program.input(own.0), own.1.to_vec())).collect(),
             numbers: numbers.iter().map(|&(index, id)| (index, program.input(id), slots(id))).collect(),
             calls,
             program,
-            batch_size,
             rows: points.rows,
             weights: vec![vec![1.0; points.rows]; formulas.len()],
             misfit: None,
@@ -174,7 +171,7 @@ impl<'a> Term<'a> {
     pub(crate) fn scratch<T: Real>(&self) -> Scratch<T> {
         Scratch {
             traces: self.parts.iter().map(|_| Trace::default()).collect(),
-            registers: self.program.registers(self.batch_size),
+            registers: self.program.registers(MOST_BATCH),
             residuals: Vec::new(),
             slopes: Vec::new(),
             basis: Vec::new(),
@@ -300,7 +297,7 @@ impl<'a> Term<'a> {
     }
 }
 
-/// No batch is longer: see [`block_points`].
+/// The points of a whole batch, which suits the network kernels in both precisions.
 const MOST_BATCH: usize = 96;
 
 /// The point at which terms are evaluated, and the derivatives that are wanted there.

@@ -6,10 +6,9 @@ use super::{Block, LANES, Trace};
 use crate::Real;
 
 /// The points in a block, for a jet of this many channels: enough to amortise the sums across lanes, and no power of
-/// two above [`LANES`], lest rows compete for the same cache sets.
+/// two, lest rows compete for the same cache sets.
 pub fn block_points<T: Real>(channels: usize) -> usize {
-    let [few, many] = if size_of::<T>() == size_of::<f32>() { [6, 3] } else { [3, 1] };
-    LANES * if channels <= 2 { few } else { many }
+    LANES * if size_of::<T>() == size_of::<f32>() && channels <= 2 { 6 } else { 3 }
 }
 
 /// The scratch space of one run of consecutive blocks.

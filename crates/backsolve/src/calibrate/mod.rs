@@ -51,7 +51,7 @@ fn search_tolerance(forward: &Forward) -> f64 {
 
 /// The selection that holds one prior and no rival.
 fn sole_prior(choice: Choice) -> Selection {
-    Selection { choices: vec![(choice, 1.0)], noise: 1.0 }
+    Selection { choices: vec![(choice, 1.0)], noise: 1.0, typical_noise: 1.0 }
 }
 
 fn unsolvable_near_guess() -> Error {

@@ -8,7 +8,7 @@ use estimate::{adam, lbfgs};
 use rand::Rng;
 
 /// The batches in one step of Adam.
-const MINIBATCH: usize = 16;
+const MINIBATCH: usize = 6;
 
 impl Descent<'_> {
     /// The sum of squares and its gradient in z. Each batch counts by its share, so that some can stand for all.

@@ -273,8 +273,8 @@ impl<'a> Descent<'a> {
                 if is_unstated && index == 0 { [least / widening, likeliest / widening, 1e3] } else { [1.0; 3] };
             let selection = marginal.select(&old.kernel, noise, may_climb);
             change = change.max(selection.change_from(old));
-            point.widen_errors(selection.noise);
-            widening *= selection.noise;
+            point.widen_errors(selection.typical_noise);
+            widening *= selection.typical_noise;
             if may_climb || self.fit.selections[index].choices.len() <= 2 {
                 self.fit.selections[index] = selection;
             } else {

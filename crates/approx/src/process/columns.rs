@@ -2,8 +2,9 @@
 //! derivatives, so all of its arrays stay in the cache.
 
 use fearless_simd::{Level, dispatch, prelude::*};
+use rayon::prelude::*;
 
-use super::kernel::shape;
+use super::kernel::{SHARED_PAIRS, shape};
 use super::{Degree, Kernel, Pairs, Term};
 use crate::vector::{Vector, each_vector, load, splat, store};
 
@@ -25,9 +26,15 @@ impl Kernel {
 
     /// For each point of `b`, the sum of its covariances with the points of `a` times their `weights`.
     pub fn weighted_sums(&self, parameters: &[f64], a: &[Vec<f64>], weights: &[f64], b: &[Vec<f64>]) -> Vec<f64> {
-        let mut columns = Columns::new(self, parameters, a);
-        let weights = faer::ColRef::from_slice(weights).transpose();
-        (0..b[0].len()).map(|j| weights * faer::ColRef::from_slice(columns.of(b, j, 0))).collect()
+        let (weights, mut sums) = (faer::ColRef::from_slice(weights).transpose(), vec![0.0; b[0].len()]);
+        let run = SHARED_PAIRS.div_ceil(a[0].len().max(1));
+        sums.par_chunks_mut(run).enumerate().for_each(|(index, sums)| {
+            let mut columns = Columns::new(self, parameters, a);
+            for (j, sum) in (index * run..).zip(sums) {
+                *sum = weights * faer::ColRef::from_slice(columns.of(b, j, 0));
+            }
+        });
+        sums
     }
 }
 

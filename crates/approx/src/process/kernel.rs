@@ -3,10 +3,16 @@
 //! The parameters of a term are ln s, then ln ℓ for each of its radial features. Points are given by columns.
 
 use fearless_simd::{Level, dispatch, prelude::*};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Pairs;
 use crate::vector::{Vector, each_vector, exp, load, splat, store};
+
+/// So many pairs stay in the cache while a term passes over them.
+const CACHED_PAIRS: usize = 1024;
+/// So many are worth a thread of their own.
+pub(super) const SHARED_PAIRS: usize = 16 * CACHED_PAIRS;
 
 /// How correlation falls with distance, smoothest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,8 +121,20 @@ impl Evaluation<'_> {
     pub fn values(&mut self, parameters: &[f64]) -> Vec<f64> {
         let mut sum = vec![0.0; self.pairs.length()];
         for ((first, term), arrays) in self.kernel.placed().zip(&mut self.terms) {
-            let parameters = &parameters[first..=first + term.radial.len()];
-            dispatch!(Level::new(), simd => add_term(simd, term, parameters, &self.gaps, arrays, &mut sum));
+            let (variance, TermArrays { product, radial, slope }) = ((2.0 * parameters[first]).exp(), arrays);
+            if term.radial.is_empty() {
+                sum.iter_mut().zip(&*product).for_each(|(sum, product)| *sum += variance * product);
+                continue;
+            }
+            let lengths = term.radial.iter().zip(&parameters[first + 1..]);
+            let gaps: Vec<(&[f64], f64)> =
+                lengths.map(|(&k, length)| (&self.gaps[k][..], (-2.0 * length).exp())).collect();
+            let [sums, radials, slopes] = [&mut sum, radial, slope].map(|own| own.par_chunks_mut(CACHED_PAIRS));
+            let runs = (sums, radials, slopes).into_par_iter().enumerate().with_min_len(SHARED_PAIRS / CACHED_PAIRS);
+            runs.for_each(|(index, (sum, radial, slope))| {
+                let (first, written) = (index * CACHED_PAIRS, [sum, radial, slope]);
+                dispatch!(Level::new(), simd => add_term(simd, (term.shape, variance), &gaps, product, first, written));
+            });
         }
         sum
     }
@@ -177,33 +195,25 @@ impl Evaluation<'_> {
     }
 }
 
+/// One term, on the pairs from `first` on. `gaps` has each radial feature's differences with its 1/ℓ².
 #[inline(always)]
 fn add_term<S: Simd>(
     simd: S,
-    term: &Term,
-    parameters: &[f64],
-    gaps: &[Vec<f64>],
-    arrays: &mut TermArrays,
-    sum: &mut [f64],
+    (kind, variance): (Shape, f64),
+    gaps: &[(&[f64], f64)],
+    product: &[f64],
+    first: usize,
+    [sum, radial, slope]: [&mut [f64]; 3],
 ) {
-    let variance = (2.0 * parameters[0]).exp();
-    if term.radial.is_empty() {
-        sum.iter_mut().zip(&arrays.product).for_each(|(sum, product)| *sum += variance * product);
-        return;
-    }
-    let TermArrays { product, radial, slope } = arrays;
-    radial.fill(0.0);
-    for (&k, log_length) in term.radial.iter().zip(&parameters[1..]) {
-        let scale = (-2.0 * log_length).exp();
-        for (square, gap) in radial.iter_mut().zip(&gaps[k]) {
-            *square += scale * gap * gap;
-        }
-    }
     type T = f64;
     let size = sum.len();
-    let (product, radial, slope) = (&product[..size], &mut radial[..size], &mut slope[..size]);
+    let (product, radial, slope) = (&product[first..][..size], &mut radial[..size], &mut slope[..size]);
+    radial.fill(0.0);
+    for (gaps, scale) in gaps {
+        radial.iter_mut().zip(&gaps[first..]).for_each(|(square, gap)| *square += scale * gap * gap);
+    }
     each_vector!(at < size, {
-        let [value, derivative] = shape(simd, term.shape, load(simd, radial, at));
+        let [value, derivative] = shape(simd, kind, load(simd, radial, at));
         store::<f64, S>(value * variance, radial, at);
         store::<f64, S>(derivative * variance, slope, at);
         store::<f64, S>((value * variance).mul_add(load(simd, product, at), load(simd, sum, at)), sum, at);

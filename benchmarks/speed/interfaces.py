@@ -37,9 +37,9 @@ def pinned(threads: int) -> list[str]:
 
 
 def median_milliseconds(once: Callable[[], float]) -> float:
-    """Over as many calls as fit in half a second."""
+    """Over as many calls as fit in half a second, and at least three unless they take long."""
     times = [once()]
-    while sum(times) < 0.5 and len(times) < MOST_REPEATS:
+    while sum(times) < (3 if len(times) < 3 else 0.5) and len(times) < MOST_REPEATS:
         times.append(once())
     return 1e3 * statistics.median(times)
 

@@ -6,6 +6,7 @@ imports, compilation and files.
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,9 +31,9 @@ def peer(reference: Path, *arguments: object) -> list[dict[str, Any]]:
     return rows_of("./run.sh", *arguments, folder=reference / "peers")
 
 
-def our_time(folder: Path, *words: object) -> float:
+def our_time(folder: Path, *words: object, threads: int = 1) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [*pinned(1), built("--bin", "backsolve"), *map(str, words), "-o", scratch, "--json"]
+        command = [*pinned(threads), built("--bin", "backsolve"), *map(str, words), "-o", scratch, "--json"]
         return median_milliseconds(
             lambda: json.loads(subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL))["seconds"]
         )
@@ -53,7 +54,9 @@ def fits(reference: Path) -> Races:
         subprocess.run([sys.executable, reference / "cases/fit/dim20/make.py"], cwd=scratch, check=True)
         last = peer(reference, "dim20_jax.py", scratch, "mini", 30, "silu")[-1]
         job, theirs = "fit/dim20, to an error under 0.04", f"JAX, to an error of {last['rel_l2']:.2g}"
-        yield job, our_time(Path(scratch), "fit", "low.csv", "high.csv"), theirs, 1e3 * last["fit_cpu_s"]
+        alone, shared = (our_time(Path(scratch), "fit", "low.csv", "high.csv", threads=count) for count in (1, 2))
+        yield job, alone, theirs, 1e3 * last["fit_cpu_s"]
+        yield "the same on two cores", shared, "ours on one", alone
 
 
 def numbers(reference: Path) -> Races:
@@ -111,7 +114,13 @@ def distributions(reference: Path) -> Races:
 def pinns(reference: Path) -> Races:
     for case in ("pinn/burgers", "pinn/reactive-1"):
         [theirs] = peer(reference, "pinn_lm_jax.py", reference / "cases" / case)
-        yield case, ours(reference, case), "JAX, Levenberg-Marquardt", 1e3 * theirs["run_s"]
+        seeds = [our_time(reference / "cases" / case, "solve", ".", f"--seed={seed}") for seed in range(5)]
+        yield (
+            f"{case}, median of five seeds",
+            statistics.median(seeds),
+            "JAX, Levenberg-Marquardt",
+            1e3 * theirs["run_s"],
+        )
     rows = [row for row in peer(reference, "pinn_jax.py", "cost") if "cpu_ms" in row]
     for own in rows_of(built("--bench", "burgers")):
         theirs = min(row["cpu_ms"] for row in rows if (row["n"], row["dtype"]) == (own["points"], own["type"]))

@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import peers
-from interfaces import INTERFACES, Cost
+from interfaces import INTERFACES
 from jobs import JOBS
 
 import backsolve
@@ -26,17 +26,18 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 9.95 else f"{value:.2g}"
 
 
-def features(names: list[str], scales: list[int], through: list[str], threads: int, root: Path) -> None:
-    row("job", *(f"{interface}, ms" for interface in through), f"{through[0]}, MB")
-    row(*["---"] * (len(through) + 2))
+def features(names: list[str], scales: list[int], through: list[str], root: Path) -> None:
+    row("job", *(f"{interface}, ms" for interface in through), "MB", "two cores")
+    row(*["---"] * (len(through) + 3))
     for name in names:
         prepare, writer = JOBS[name]
         calls = [prepare(root, writer, scale) for scale in scales]
-        costs: list[list[Cost]] = [
-            [cost for call in calls if (cost := INTERFACES[interface](call, threads))] for interface in through
-        ]
-        times = ["; ".join(figure(cost.milliseconds) for cost in own) for own in costs]
-        row(name, *times, "; ".join(figure(cost.megabytes) for cost in next(filter(None, costs), [])))
+        costs = {own: [cost for call in calls if (cost := INTERFACES[own](call, 1))] for own in through}
+        if first := next((own for own in through if costs[own]), None):
+            shared = INTERFACES[first](calls[-1], 2) or costs[first][-1]
+            times = ["; ".join(figure(cost.milliseconds) for cost in own) for own in costs.values()]
+            memory = "; ".join(figure(cost.megabytes) for cost in costs[first])
+            row(name, *times, memory, f"{costs[first][-1].milliseconds / shared.milliseconds:.1f}")
 
 
 def import_milliseconds() -> float:
@@ -49,7 +50,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="the jobs whose names hold one of these")
     parser.add_argument("--scales", nargs="+", type=int, default=[1, 10, 100])
     parser.add_argument("--through", nargs="+", choices=INTERFACES, default=list(INTERFACES))
-    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--peers", type=Path, help="the folder that holds `cases` and `peers`")
     parser.add_argument("--keep", type=Path, help="a folder to leave the inputs in, for a profiler")
     given = parser.parse_args()
@@ -60,7 +60,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         root = (given.keep or Path(scratch)).resolve()
-        features(list(filter(is_chosen, JOBS)), given.scales, given.through, given.threads, root)
+        features(list(filter(is_chosen, JOBS)), given.scales, given.through, root)
     if "python" in given.through:
         print(f"\nAfter NumPy, `import backsolve` takes {figure(import_milliseconds())} ms.")
     if given.peers:

@@ -44,6 +44,7 @@ fn column_mut(values: &mut [f64]) -> MatMut<'_, f64> {
 }
 
 /// Σ aᵢbᵢ.
+#[inline]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

@@ -4,6 +4,8 @@
 //! factorisation, the data-space form or a device. μ follows Nielsen (1999), and the scaling D
 //! follows Moré (1978).
 
+use crate::linear::dot;
+
 /// A sum of squares together with its damped Gauss-Newton solve.
 pub trait LeastSquares {
     /// The sum of squares at `x`, or `None` where the model fails. A failure rejects the step.
@@ -284,8 +286,7 @@ impl<'a> Run<'a> {
     }
 
     fn gain(&mut self) -> f64 {
-        let slope: f64 = self.gradient.iter().zip(&self.step).map(|(g, s)| g * s).sum();
-        -2.0 * slope - self.objective.curvature_along(&self.step)
+        -2.0 * dot(&self.gradient, &self.step) - self.objective.curvature_along(&self.step)
     }
 
     fn clamp(&self, i: usize, value: f64) -> f64 {

@@ -3,6 +3,7 @@
 //! Everything goes through QR and SVD, never JᵀJ, so that directions down to 1e-9 of the strongest
 //! are still resolved.
 
+pub use approx::dense::dot;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, recommended_block_size};
 use faer::{Mat, MatRef, Par};
@@ -44,7 +45,7 @@ impl Linearised {
 
     /// The sum of squares.
     pub fn sum_of_squares(&self) -> f64 {
-        self.residuals.iter().map(|r| r * r).sum()
+        dot(&self.residuals, &self.residuals)
     }
 
     /// Moves the residuals along a step, as if the model were linear.
@@ -62,11 +63,6 @@ impl Linearised {
         };
         Triangle(triangle(self.residuals.len(), size + 1, entry))
     }
-}
-
-/// The inner product.
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 /// The square factor R of the QR decomposition of a matrix that is given entry by entry.

@@ -2,6 +2,8 @@
 
 use statrs::distribution::{ChiSquared, ContinuousCDF, StudentsT};
 
+/// Until it is estimated, an unstated error is taken as this share of the readings' spread.
+pub const FIRST_NOISE: f64 = 0.05;
 /// A group with fewer degrees of freedom than this borrows the rest from the other groups.
 const OWN_FREEDOM: f64 = 6.0;
 /// No reading is taken to be better than this share of its group's scale: models stop at rounding.

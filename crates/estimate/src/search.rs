@@ -4,6 +4,7 @@
 //! best few that lie apart. A descent stops as soon as it enters the bowl of a known minimum. Further
 //! rounds, each wider and better funded, run only while the best fit is poor or still improving.
 
+use crate::empirical::sorted;
 use crate::levenberg_marquardt::Stop;
 use crate::linear::Triangle;
 use crate::local::{Chart, Minimum, Precision, Residuals, Unknown, descend};
@@ -246,12 +247,8 @@ fn scatter(
 fn choose_starts(unknowns: &[Unknown], mut screened: Vec<(f64, Vec<f64>)>, count: usize) -> Vec<Vec<f64>> {
     screened.sort_by(|a, b| a.0.total_cmp(&b.0));
     let searched: Vec<usize> = (0..unknowns.len()).filter(|&j| unknowns[j].searched).collect();
-    let sorted = |&j: &usize| {
-        let mut values: Vec<f64> = screened.iter().map(|point| point.1[j]).collect();
-        values.sort_by(f64::total_cmp);
-        values
-    };
-    let columns: Vec<Vec<f64>> = searched.iter().map(sorted).collect();
+    let column = |&j: &usize| sorted(screened.iter().map(|point| point.1[j]).collect());
+    let columns: Vec<Vec<f64>> = searched.iter().map(column).collect();
     let rank = |x: &[f64], k: usize| {
         columns[k].partition_point(|&value| value < x[searched[k]]) as f64 / screened.len() as f64
     };

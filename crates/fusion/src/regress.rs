@@ -5,7 +5,7 @@ use std::sync::Arc;
 use approx::dense;
 use serde::{Deserialize, Serialize};
 
-use crate::account::{Engine, Level};
+use crate::account::{Engine, Level, Validation};
 use crate::network;
 use crate::process::{Effort, MOST_OBSERVATIONS, Task, fit_level};
 use crate::samples::{Map, Points, Samples, extent, map_points, root_mean_square, spread};
@@ -199,12 +199,16 @@ impl Stack {
         Ok(self)
     }
 
-    /// The error at rows that it has not seen, as a share of their sd; for labels, the share that is wrong.
+    /// The relative error at rows that it has not seen.
     fn error(&self, held: &Samples, labels: bool) -> f64 {
         let predicted = self.surrogate.as_ref().map_or_else(Vec::new, |surrogate| surrogate.mean(&held.points));
-        let validation = crate::Validation { observed: held.values.clone(), predicted, held_out: true };
-        if labels { validation.mislabelled() } else { validation.error() / Map::standardising(&held.values).scale }
+        relative_error(&Validation { observed: held.values.clone(), predicted, held_out: true }, held, labels)
     }
+}
+
+/// The error of a validation as a share of the sd of the `held` rows; for labels, the share that is wrong.
+fn relative_error(validation: &Validation, held: &Samples, labels: bool) -> f64 {
+    if labels { validation.mislabelled() } else { validation.error() / Map::standardising(&held.values).scale }
 }
 
 /// Fits the levels up to the last that is too large for a Gaussian process, by whichever engine predicts held-out
@@ -241,12 +245,7 @@ fn choose(data: &[Samples], task: &Task, settings: &Settings, reasons: &mut Vec<
         return Ok(Stack::default());
     }
     let networks = networks.unwrap_or_else(train)?;
-    let validation = &networks.levels[first].validation;
-    let learned = if task.labels {
-        validation.mislabelled()
-    } else {
-        validation.error() / Map::standardising(&held.values).scale
-    };
+    let learned = relative_error(&networks.levels[first].validation, &held, task.labels);
     let (errors, processes) = if learned < CLEAR_LEAD * scouted {
         ([learned, scouted], None)
     } else {

@@ -6,6 +6,7 @@
 use crate::ansatz::Ansatz;
 use crate::term::{At, Batch, Scratch, Term};
 use approx::Real;
+use approx::dense::dot;
 use approx::network::{Block, Sink};
 use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::{Accum, Mat, MatRef, Par};
@@ -38,7 +39,7 @@ pub struct Workspace<T> {
 pub(crate) type Residuals = Vec<Vec<f64>>;
 
 pub(crate) fn sum_of_squares(residuals: &Residuals) -> f64 {
-    residuals.iter().map(|batch| batch.iter().map(|r| r * r).sum::<f64>()).sum()
+    residuals.iter().map(|batch| dot(batch, batch)).sum()
 }
 
 impl Loss<'_> {

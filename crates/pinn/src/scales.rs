@@ -6,6 +6,7 @@
 use crate::collocation::Lattice;
 use crate::system::{Points, Region, System};
 use crate::task::{Readings, Task};
+use estimate::empirical::mean;
 use formula::{Id, Input, Node, Program, Symbol, Uses};
 
 /// The values of formulas whose leaves are coordinates, inputs, unknowns, and whatever `other` supplies.
@@ -178,5 +179,5 @@ fn balanced(system: &mut System, state: usize, scales: &[[f64; 2]], numbers: &[f
         let scale = usable(probe.size / slope).filter(|&scale| scale > 1e-9 * scales[state][0].abs());
         logarithms.extend(scale.map(f64::ln));
     }
-    usable((logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp())
+    usable(mean(&logarithms).exp())
 }

@@ -8,7 +8,7 @@ use crate::posterior::Posterior;
 use crate::system::{Points, Region, System};
 use crate::term::{At, Term};
 use crate::weighing::normalise;
-use approx::dense::{Mat, add_product};
+use approx::dense::{Mat, add_product, dot};
 use approx::network::Block;
 use formula::{Axis, Id, Node, Symbol};
 use onnx::Value;
@@ -165,9 +165,7 @@ impl Trained {
                 predicted.values.extend(rows.col(size).iter());
                 for (slopes, drawn) in (0..rows.nrows()).map(|row| moved.col_as_slice(row).split_at(numbers.len())) {
                     predicted.jacobian.extend(slopes);
-                    predicted
-                        .variances
-                        .push(drawn.iter().map(|change| change * change).sum::<f64>() / drawn.len().max(1) as f64);
+                    predicted.variances.push(dot(drawn, drawn) / drawn.len().max(1) as f64);
                 }
             });
         }
@@ -183,7 +181,7 @@ impl Trained {
                 rest.weights[start..start + network.size()].fill(0.0);
             }
             let values = rest.values(ansatz, formula, points, self.top(), numbers);
-            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            let mean = estimate::empirical::mean(&values);
             values.iter().map(|value| (value - mean).powi(2)).sum::<f64>()
         };
         let [nonlinear, linear] = [0, 1].map(without);

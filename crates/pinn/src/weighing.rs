@@ -6,10 +6,9 @@
 use crate::scales::rms;
 use crate::task::Task;
 use crate::term::{At, Term};
-use estimate::noise::{self, Level, Scatter};
+use estimate::empirical::sorted;
+use estimate::noise::{self, FIRST_NOISE, Level, Scatter};
 
-/// Until it is estimated, an unstated error is taken as this share of the readings' spread.
-const FIRST_NOISE: f64 = 0.05;
 /// Below this share, a misfit is as likely the network's as the readings', so it does not set one table above another.
 const NUMERICAL_NOISE: f64 = 1e-3;
 /// No point weighs more than this many times the median, however little its equation depends on the states there.
@@ -24,10 +23,8 @@ const SHARE_OF_MISFIT: f64 = 0.1;
 /// Sets each weight of a term to one over the sensitivity there, for a root mean square.
 pub(crate) fn normalise(term: &mut Term, at: &At<f64>) {
     let weights = |sizes: Vec<[f64; 2]>| {
-        let mut sorted: Vec<f64> =
-            sizes.iter().map(|size| size[0]).filter(|&size| size > 0.0 && size.is_finite()).collect();
-        sorted.sort_by(f64::total_cmp);
-        let least = sorted.get(sorted.len() / 2).map_or(1.0, |median| median / MOST_EMPHASIS);
+        let usable = sorted(sizes.iter().map(|size| size[0]).filter(|&size| size > 0.0 && size.is_finite()).collect());
+        let least = usable.get(usable.len() / 2).map_or(1.0, |median| median / MOST_EMPHASIS);
         sizes.iter().map(|size| 1.0 / (size[0].max(least) * (sizes.len() as f64).sqrt())).collect()
     };
     term.weights = term.sizes(at).into_iter().map(weights).collect();

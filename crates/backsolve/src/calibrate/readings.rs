@@ -6,11 +6,8 @@
 use crate::forward::Evaluation;
 use crate::problem::{Prior, Problem, Role, Series, spread, targets};
 use estimate::linear::Linearised;
-use estimate::noise::{censored_residual, tolerant_residual};
+use estimate::noise::{FIRST_NOISE, censored_residual, tolerant_residual};
 use std::ops::Range;
-
-/// Until it is estimated, an unstated error is taken as this share of the readings' spread.
-const FIRST_NOISE: f64 = 0.05;
 
 /// One fitted series.
 pub struct Group<'a> {

@@ -89,7 +89,7 @@ impl Block {
     fn log_prior(&self, kernel: &Kernel) -> f64 {
         let lengths = kernel.lengths().into_iter().zip(&self.extents);
         let logarithms: Vec<f64> = lengths.filter_map(|(length, extent)| Some((length * (*extent)?).ln())).collect();
-        let mean = logarithms.iter().sum::<f64>() / logarithms.len() as f64;
+        let mean = crate::empirical::mean(&logarithms);
         -logarithms.iter().map(|own| ((own - mean) / 4f64.ln()).powi(2)).sum::<f64>()
     }
 }

@@ -4,10 +4,10 @@
 //! held, and the truth may be any function of it. Where conditions are missing it can stand in for them, but only
 //! through a relation that is simple enough for the better readings to test. All levels then train together.
 
+use crate::course::{first_widths, widened};
 use crate::descent::Freedom;
 use crate::loss::{Loss, sum_of_squares};
 use crate::round::Trainer;
-use crate::train::{first_widths, widened};
 use serde::{Deserialize, Serialize};
 
 /// How the truth depends on the level below.

@@ -8,6 +8,7 @@ mod ansatz;
 mod breaks;
 mod collocation;
 mod corner;
+mod course;
 mod descent;
 mod domain;
 mod fidelity;

@@ -152,59 +152,78 @@ impl<'a, 'b> Course<'a, 'b> {
 
     /// Prepares the next round, or returns true if none is needed.
     fn adapt(&mut self, findings: Findings) -> bool {
-        let (task, tables, last) = (self.trainer.task, self.trainer.tables(), self.last());
-        let earlier = self.trainer.rounds[self.trainer.rounds.len() - 2].clone();
         let Some((_, posterior)) = &findings.posterior else { return false };
+        let (last, earlier) = (self.last(), self.trainer.rounds[self.trainer.rounds.len() - 2].clone());
         let (sds, sizes) = self.precision(posterior);
-        let lost = |(sd, least): (&Option<f64>, &f64)| Some(1.0 - (least / (*sd)?).powi(2));
-        let softness = sds.iter().zip(&posterior.least_sds).filter_map(lost).fold(0.0, f64::max);
-        let readings = posterior.tables.iter().map(|table| table.residuals.len()).sum();
-        task.priors.learn(&last.numbers, &self.evidence(posterior), readings);
-        let weighing = &mut self.trainer.weighing;
-        let before = weighing.signal(task, &tables);
-        weighing.reweigh(task, &tables, &posterior.agreements);
-        let rescaling = before / weighing.signal(task, &tables);
-        let has_errors = weighing.has_errors(task, &tables);
-        // While the misfit still falls, or is below the residual, it is the network's and not the readings'.
-        let is_noise = has_errors
-            && (tables.iter().all(|&k| task.readings[k].sigmas.is_some())
-                || last.misfit > last.residual.max(0.85 * earlier.misfit));
-        let noise = if is_noise {
-            tables.iter().map(|&k| weighing.relative_error(task, k)).fold(f64::INFINITY, f64::min)
-        } else {
-            0.0
-        };
-        if task.settings.weight.is_none() {
-            weighing.stiffen(task, &tables, &posterior.agreements, last.residual, softness);
-        }
+        let rescaling = self.learn_priors_and_errors(posterior, &last.numbers);
+        let noise = self.noise(&last, &earlier);
+        self.stiffen(posterior, &sds, last.residual);
+
         let is_calm = |j: usize| {
-            let allowed =
-                |sd: f64| (SHARE_OF_VALUE * sizes[j]).max(if is_noise { SHARE_OF_SD * sd * rescaling } else { 0.0 });
-            let allowed = |sd: f64| {
-                if task.unknowns[j].searched { allowed(sd) } else { COEFFICIENT_CHANGE.max(2.0 * SHARE_OF_SD * sd) }
+            let allowed = |sd: f64| match self.trainer.task.unknowns[j].searched {
+                true => (SHARE_OF_VALUE * sizes[j]).max(noise.map_or(0.0, |_| SHARE_OF_SD * sd * rescaling)),
+                false => COEFFICIENT_CHANGE.max(2.0 * SHARE_OF_SD * sd),
             };
             sds[j].is_none_or(|sd| (last.numbers[j] - earlier.numbers[j]).abs() <= allowed(sd))
         };
         self.calm = if (0..sds.len()).all(is_calm) { self.calm + 1 } else { 0 };
-        let aim = AIM.max(SHARE_OF_NOISE * noise).min(CLOSE);
         self.age += 1;
-        let is_firm = weighing.strength <= last.strength;
-        let needed = if last.fresh <= aim { 2 } else { 4 };
-        if self.calm >= needed && is_firm && last.fresh <= CLOSE {
-            return true;
+
+        let aim = AIM.max(SHARE_OF_NOISE * noise.unwrap_or(0.0)).min(CLOSE);
+        let is_firm = self.trainer.weighing.strength <= last.strength;
+        let calm_needed = if last.fresh <= aim { 2 } else { 4 };
+        let is_settled = self.calm >= calm_needed && is_firm && last.fresh <= CLOSE;
+        if !is_settled {
+            self.escalate(&last, &earlier, aim, is_firm);
         }
-        let is_slow = last.residual > SLOW * earlier.residual;
-        if last.fresh > 3.0 * last.residual && last.fresh > 0.3 * aim && task.settings.points.is_none() {
+        is_settled
+    }
+
+    /// Estimates the priors and the unstated errors anew. Returns the factor by which the errors grew.
+    fn learn_priors_and_errors(&mut self, posterior: &Posterior, numbers: &[f64]) -> f64 {
+        let (task, tables) = (self.trainer.task, self.trainer.tables());
+        let readings = posterior.tables.iter().map(|table| table.residuals.len()).sum();
+        task.priors.learn(numbers, &self.evidence(posterior), readings);
+        let weighing = &mut self.trainer.weighing;
+        let before = weighing.signal(task, &tables);
+        weighing.reweigh(task, &tables, &posterior.agreements);
+        before / weighing.signal(task, &tables)
+    }
+
+    /// The least relative error among the tables, once their errors can be believed.
+    fn noise(&self, last: &Round, earlier: &Round) -> Option<f64> {
+        let (task, tables, weighing) = (self.trainer.task, self.trainer.tables(), &self.trainer.weighing);
+        let is_stated = tables.iter().all(|&table| task.readings[table].sigmas.is_some());
+        // While the misfit still falls, or is below the residual, it is the network's and not the readings'.
+        let has_levelled = last.misfit > last.residual.max(0.85 * earlier.misfit);
+        (weighing.has_errors(task, &tables) && (is_stated || has_levelled))
+            .then(|| tables.iter().map(|&table| weighing.relative_error(task, table)).fold(f64::INFINITY, f64::min))
+    }
+
+    /// Adjusts the strength of the equations, unless the user has set it.
+    fn stiffen(&mut self, posterior: &Posterior, sds: &[Option<f64>], residual: f64) {
+        let (task, tables) = (self.trainer.task, self.trainer.tables());
+        if task.settings.weight.is_none() {
+            let lost = |(sd, least): (&Option<f64>, &f64)| Some(1.0 - (least / (*sd)?).powi(2));
+            let softness = sds.iter().zip(&posterior.least_sds).filter_map(lost).fold(0.0, f64::max);
+            self.trainer.weighing.stiffen(task, &tables, &posterior.agreements, residual, softness);
+        }
+    }
+
+    /// Applies the first remedy that is called for: more points, a higher strength, or a wider network.
+    fn escalate(&mut self, last: &Round, earlier: &Round, aim: f64, is_firm: bool) {
+        let fails_between_points = last.fresh > 3.0 * last.residual && last.fresh > 0.3 * aim;
+        if fails_between_points && self.trainer.task.settings.points.is_none() {
             let most = self.trainer.points.max(8 * last.weights);
             self.trainer.points = (self.trainer.points * 5 / 4).next_multiple_of(32).min(most);
-            return false;
+            return;
         }
-        let insists = last.residual > CLOSE && self.insist(is_slow, &earlier);
+        let is_slow = last.residual > SLOW * earlier.residual;
+        let insists = last.residual > CLOSE && self.insist(is_slow, earlier);
         let patience = if last.fresh > aim { 2 } else { 6 + 4 * self.calm };
         if !insists && is_slow && is_firm && self.age >= patience {
             self.widen();
         }
-        false
     }
 
     /// A large residual may be the readings' doing and not the network's. So the strength is raised on trial, and
@@ -223,8 +242,8 @@ impl<'a, 'b> Course<'a, 'b> {
     fn widen(&mut self) {
         let (wider, residual) = (widened(&self.widths), self.last().residual);
         let weights: usize = wider.windows(2).map(|pair| pair[0] * pair[1]).sum();
-        self.futile =
-            if residual > 0.7 * std::mem::replace(&mut self.narrower_residual, residual) { self.futile + 1 } else { 0 };
+        self.futile = if residual > 0.7 * self.narrower_residual { self.futile + 1 } else { 0 };
+        self.narrower_residual = residual;
         (self.age, self.has_insisted) = (0, false);
         // A round then costs about three times as much, and a new size needs several to pay off.
         let is_affordable = self.trainer.work - self.spent + 12.0 * self.latest_work < self.budget();

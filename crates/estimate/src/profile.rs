@@ -51,7 +51,6 @@ pub fn end(
         Chart::Linear { .. } => (f64::INFINITY, NO_LIMIT.sqrt() * first.max(chart.to(value).abs())),
     };
     let farthest = (chart.to(bound) - chart.to(value)).abs().min(unlimited);
-    let precision = Precision { relative_gain: 0.0, absolute_gain: 0.04 * reach * reach, step: 1e-6, iterations: 15 };
     let mut held = unknowns.to_vec();
     let mut inside = Point { distance: 0.0, root: 0.0, x: best.x.clone() };
     // The change of each unknown's variable with the distance, to start each descent from.
@@ -67,21 +66,8 @@ pub fn end(
             let change = if matches!(charts[k], Chart::Logarithmic { .. }) { change.clamp(-8.0, 8.0) } else { change };
             Some(charts[k].from(charts[k].to(inside.x[k]) + change)).filter(|x| x.is_finite()).unwrap_or(inside.x[k])
         };
-        let starts = [(0..held.len()).map(predicted).collect(), inside.x.clone()];
-        // Along a direction that is all but free, the trend may lead far off, and over a ridge.
-        let leaps =
-            starts[0].iter().zip(&inside.x).enumerate().any(|(k, (to, from))| k != j && (to - from).abs() > from.abs());
-        let mut reached: Option<Minimum> = None;
-        for start in starts {
-            if reached.as_ref().is_some_and(|found| !leaps || found.sum - best.sum < 4.0 * reach * reach) {
-                break;
-            }
-            let start: Vec<f64> =
-                start.iter().zip(&held).map(|(x, unknown)| x.clamp(unknown.range[0], unknown.range[1])).collect();
-            let found = descend(model, &held, &start, precision, &|_, _, _| false);
-            reached = reached.into_iter().chain(found).min_by(|a, b| a.sum.total_cmp(&b.sum));
-        }
-        let point = match reached {
+        let start: Vec<f64> = (0..held.len()).map(predicted).collect();
+        let point = match descend_held(model, &held, j, [&start, &inside.x], best.sum, reach) {
             Some(minimum) => Point { distance, root: (minimum.sum - best.sum).max(0.0).sqrt(), x: minimum.x },
             None => Point { distance, root: f64::INFINITY, x: Vec::new() },
         };
@@ -109,11 +95,35 @@ pub fn end(
                 }
                 secant(&inside, outside).max(inside.distance + 0.15 * width).min(outside.distance - 0.05 * width)
             }
-            None => if extended > distance { extended } else { f64::INFINITY }
-                .min(3.0 * distance)
-                .min(distance + longest)
-                .min(farthest),
+            None => {
+                let onward = if extended > distance { extended } else { f64::INFINITY };
+                onward.min(3.0 * distance).min(distance + longest).min(farthest)
+            }
         };
     }
     outside.map_or(bound, |outside| at(outside.distance))
+}
+
+/// The best fit with unknown `j` held. It starts from where the trend leads, and from the last point inside the
+/// interval if that fails. `least` is the sum at the optimum.
+fn descend_held(
+    model: &mut impl Residuals,
+    held: &[Unknown],
+    j: usize,
+    [predicted, inside]: [&[f64]; 2],
+    least: f64,
+    reach: f64,
+) -> Option<Minimum> {
+    let precision = Precision { relative_gain: 0.0, absolute_gain: 0.04 * reach * reach, step: 1e-6, iterations: 15 };
+    let mut from = |start: &[f64]| {
+        let start: Vec<f64> =
+            start.iter().zip(held).map(|(x, unknown)| x.clamp(unknown.range[0], unknown.range[1])).collect();
+        descend(model, held, &start, precision, &|_, _, _| false)
+    };
+    // Along a direction that is all but free, the trend may lead far off, and over a ridge.
+    let leaps = (0..held.len()).any(|k| k != j && (predicted[k] - inside[k]).abs() > inside[k].abs());
+    match from(predicted) {
+        Some(found) if !leaps || found.sum - least < 4.0 * reach * reach => Some(found),
+        doubtful => doubtful.into_iter().chain(from(inside)).min_by(|a, b| a.sum.total_cmp(&b.sum)),
+    }
 }

@@ -93,7 +93,7 @@ pub fn search<M: Residuals>(
     let mut budget = (FIRST_BUDGET * descent_work).clamp(BUDGET_RANGE[0], BUDGET_RANGE[1]);
     let mut random = ChaCha8Rng::seed_from_u64(plan.seed);
     for (round, decades) in DECADES.into_iter().enumerate() {
-        let best = outcome.found.first().map_or(f64::INFINITY, |found| found.minimum.sum);
+        let best = outcome.best_sum();
         let affordable = ((1.5 * budget / descent_work) as usize).clamp(2, 12 << round);
         let descents = plan.starts.map_or(affordable, |starts| starts.saturating_sub(outcome.starts));
         if descents == 0 || searched == 0 {
@@ -136,7 +136,7 @@ pub fn search<M: Residuals>(
         let reached: Vec<Found<M>> = starts.par_iter().enumerate().filter_map(from).collect();
         let confirmed = 4 * confirmations.into_inner() >= starts.len().max(5);
         reached.into_iter().for_each(|found| outcome.add(unknowns, found, plan.resolution));
-        let now = outcome.found.first().map_or(f64::INFINITY, |found| found.minimum.sum);
+        let now = outcome.best_sum();
         let improved = now < 0.9 * best - plan.resolution;
         // A minimum that many starts fall into is trusted sooner, even if it leaves much unexplained.
         let tolerated = plan.good_sum * if confirmed { 20.0 * 5f64.powi(round as i32) } else { 1.0 };
@@ -150,6 +150,10 @@ pub fn search<M: Residuals>(
 }
 
 impl<M> Outcome<M> {
+    fn best_sum(&self) -> f64 {
+        self.found.first().map_or(f64::INFINITY, |found| found.minimum.sum)
+    }
+
     fn add(&mut self, unknowns: &[Unknown], new: Found<M>, resolution: f64) {
         let Minimum { x, sum, .. } = &new.minimum;
         let beats = |known: &Found<M>| {
@@ -221,15 +225,13 @@ fn scatter(
                 _ if !unknown.searched => best.map_or(unknown.guess, |best| best[j]),
                 Chart::Linear { unit: Some(width) } => low + fraction * width,
                 chart @ Chart::Logarithmic { .. } => {
-                    let ends = [low, high].map(|bound| chart.to(bound));
-                    let open = |end: f64, side: f64| {
-                        if end.is_finite() && ends.iter().all(|end| end.is_finite()) {
-                            end
-                        } else {
-                            (chart.to(centre) + side * reach).clamp(ends[0].min(ends[1]), ends[0].max(ends[1]))
-                        }
+                    let [a, b] = [low, high].map(|bound| chart.to(bound));
+                    let (least, most) = (a.min(b), a.max(b));
+                    let [from, to] = if a.is_finite() && b.is_finite() {
+                        [least, most]
+                    } else {
+                        [-reach, reach].map(|offset| (chart.to(centre) + offset).clamp(least, most))
                     };
-                    let [from, to] = [open(ends[0].min(ends[1]), -1.0), open(ends[0].max(ends[1]), 1.0)];
                     chart.from(from + fraction * (to - from))
                 }
                 Chart::Linear { unit: None } => {

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, listed};
 use crate::forward::{Evaluation, Forward, Query};
-use crate::problem::{Labels, Points, Problem, Quantity, Role, Sheet, Source, spread};
+use crate::problem::{Labels, Points, Problem, Quantity, Role, Sheet, Sigma, Source, spread};
 use crate::solution::Solution;
 use estimate::covariance::Covariance;
 use formula::{Axis, Symbol, Uses};
@@ -53,6 +53,30 @@ pub(crate) struct Predicted {
 
 /// Quantities with their values, and the warnings about them.
 type Found<'a> = (Vec<(&'a Quantity, Predicted)>, Vec<String>);
+
+/// The quantities whose prediction has a `fault`, as a list for a message, if there are any.
+fn names_where(found: &[(&Quantity, Predicted)], fault: impl Fn(&Predicted) -> bool) -> Option<String> {
+    let names: Vec<&String> = found.iter().filter(|pair| fault(&pair.1)).map(|pair| &pair.0.name).collect();
+    (!names.is_empty()).then(|| listed(names))
+}
+
+/// Replaces the values by those of a finer discretisation, and widens each sd by the move. Returns the worst query's
+/// root mean square move, in units of what `aim` allows.
+fn adopt_finer(predicted: &mut [Predicted], finer: &[f64], aim: f64) -> f64 {
+    let (mut finer, mut excess) = (finer.iter(), 0.0_f64);
+    for Predicted { values, sds } in predicted {
+        let finite = values.iter().copied().filter(|value| value.is_finite());
+        let scale = spread(finite.clone()).max(1e-2 * finite.map(f64::abs).fold(0.0, f64::max));
+        let mut squares = 0.0;
+        for ((value, sd), &better) in values.iter_mut().zip(sds).zip(&mut finer) {
+            let square = ((better - *value) / (aim * scale).max(0.02 * *sd)).powi(2);
+            squares += if square.is_finite() { square } else { 0.0 };
+            (*sd, *value) = (sd.hypot(better - *value), better);
+        }
+        excess = excess.max((squares / values.len() as f64).sqrt());
+    }
+    excess
+}
 
 impl Problem {
     /// The queries' values, and a warning if the discretisation did not reach its aim.
@@ -110,24 +134,9 @@ impl Problem {
             let fine = forward
                 .evaluate(&mut resolutions.iter().map(pde::Resolution::enriched).collect::<Vec<_>>(), false, x, false)
                 .map_err(failed)?;
-            let (mut finer, mut excess) = (fine.values.iter(), 0.0_f64);
-            for Predicted { values, sds } in &mut predicted {
-                let finite = values.iter().copied().filter(|value| value.is_finite());
-                let scale = spread(finite.clone()).max(1e-2 * finite.map(f64::abs).fold(0.0, f64::max));
-                let mut squares = 0.0;
-                for ((value, sd), &better) in values.iter_mut().zip(sds).zip(&mut finer) {
-                    squares += Some(((better - *value) / (aim * scale).max(0.02 * *sd)).powi(2))
-                        .filter(|square| square.is_finite())
-                        .unwrap_or(0.0);
-                    (*sd, *value) = (sd.hypot(better - *value), better);
-                }
-                excess = excess.max((squares / values.len() as f64).sqrt());
-            }
-            if excess <= 1.0
-                || fine.work > MOST_WORK * if resolutions.iter().any(pde::Resolution::is_saturated) { 0.1 } else { 1.0 }
-                || tolerance < 1e-10
-                || self.spec.options.cells.is_some()
-            {
+            let excess = adopt_finer(&mut predicted, &fine.values, aim);
+            let most_work = MOST_WORK * if resolutions.iter().any(pde::Resolution::is_saturated) { 0.1 } else { 1.0 };
+            if excess <= 1.0 || fine.work > most_work || tolerance < 1e-10 || self.spec.options.cells.is_some() {
                 let warning = format!(
                     "A finer discretisation still moves some values by {:.1e} of their spread, as it does at a shock or a corner.",
                     excess * aim
@@ -158,46 +167,36 @@ impl Problem {
         let suffices = |quantity: &Quantity| {
             self.needs(quantity.formula).iter().all(|needed| given.column(needed.symbol).is_some())
         };
+        let reads_states = !self.quantities.iter().all(suffices) || !self.scope.sought.is_empty();
         let mut with_states = given.clone();
         for state in self.scope.variables.iter().filter(|variable| self.scope.state(&variable.name).is_some()) {
-            if let Some(column) = sheet
-                .find(&state.name)?
-                .filter(|_| !self.quantities.iter().all(suffices) || !self.scope.sought.is_empty())
-            {
+            if let Some(column) = sheet.find(&state.name)?.filter(|_| reads_states) {
                 with_states.set(state.symbol, sheet.values(&self.scope, &state.name, column)?);
             }
         }
-        let points_for = |quantity: &Quantity| match suffices(quantity) {
+        let points_for = |quantity: &Quantity| {
+            let is_law = self.scope.sought.iter().any(|sought| sought.name() == quantity.name);
+            let is_direct = || self.is_direct(quantity.formula, &with_states);
             // A law is wanted at the states in the table, even where the model could give its own.
-            _ if self.scope.sought.iter().any(|sought| sought.name() == quantity.name)
-                && self.is_direct(quantity.formula, &with_states) =>
-            {
-                Some(&with_states)
-            }
-            true => Some(&given),
-            false => (self.scope.named(&quantity.name).is_none() && self.is_direct(quantity.formula, &with_states))
-                .then_some(&with_states),
+            let points = if is_law && is_direct() {
+                &with_states
+            } else if suffices(quantity) {
+                &given
+            } else {
+                (self.scope.named(&quantity.name).is_none() && is_direct()).then_some(&with_states)?
+            };
+            self.can_give(quantity.formula, points).then_some(points)
         };
-        let wanted: Vec<(&Quantity, &Points)> = self
-            .quantities
-            .iter()
-            .filter_map(|quantity| {
-                Some((quantity, points_for(quantity).filter(|points| self.can_give(quantity.formula, points))?))
-            })
-            .collect();
+        let wanted: Vec<(&Quantity, &Points)> =
+            self.quantities.iter().filter_map(|quantity| Some((quantity, points_for(quantity)?))).collect();
         let varies = |quantity: &Quantity| {
             self.scope.graph.uses(quantity.formula).any(Uses::STATE | Uses::SPACE | Uses::TIME | Uses::INPUT)
         };
         if !wanted.iter().any(|pair| varies(pair.0)) && self.quantities.iter().any(varies) {
-            let message = format!(
-                "the columns of {} ({}) are not enough to predict anything",
-                table.name(),
-                listed(table.headings().iter().take(30))
-            );
-            return Err(Error::input(
-                message,
-                format!("give the columns {}", listed(self.scope.settings().map(|variable| &variable.name))),
-            ));
+            let (file, columns) = (table.name(), listed(table.headings().iter().take(30)));
+            let message = format!("the columns of {file} ({columns}) are not enough to predict anything");
+            let settings = listed(self.scope.settings().map(|variable| &variable.name));
+            return Err(Error::input(message, format!("give the columns {settings}")));
         }
         for (quantity, points) in &wanted {
             self.check_points(points, quantity.formula, false)
@@ -213,22 +212,18 @@ impl Problem {
             table.notes().iter().map(|note| format!("{}: {note}", table.name())).chain(warning).collect();
         warnings.extend(solution.into_iter().flat_map(|solution| solution.extrapolations(self, &queries)));
         let mut found: Vec<(&Quantity, Predicted)> = wanted.into_iter().map(|pair| pair.0).zip(predicted).collect();
-        for ((quantity, predicted), solution) in found.iter_mut().filter_map(|pair| Some((pair, solution?))) {
-            solution.widen_beyond_data(
-                &quantity.name,
-                |name| Some(with_states.column(self.scope.named(name)?.symbol)?.to_vec()),
-                predicted,
-            );
+        if let Some(solution) = solution {
+            for (quantity, predicted) in &mut found {
+                solution.widen_beyond_data(
+                    &quantity.name,
+                    |name| Some(with_states.column(self.scope.named(name)?.symbol)?.to_vec()),
+                    predicted,
+                );
+            }
         }
-        let undefined: Vec<&String> = found
-            .iter()
-            .filter(|pair| pair.1.values.iter().any(|value| !value.is_finite()))
-            .map(|pair| &pair.0.name)
-            .collect();
-        warnings.extend(
-            (!undefined.is_empty())
-                .then(|| format!("At some points there is no finite value of {}.", listed(undefined))),
-        );
+        if let Some(undefined) = names_where(&found, |own| own.values.iter().any(|value| !value.is_finite())) {
+            warnings.push(format!("At some points there is no finite value of {undefined}."));
+        }
         Ok((found, warnings))
     }
 
@@ -308,21 +303,18 @@ impl Solution {
         let changed = (!forecast.overrides.is_empty()).then(|| self.changed_problem(forecast)).transpose()?;
         let (found, mut warnings) =
             changed.as_ref().unwrap_or(&self.problem).predict_table(points, &self.fitted.values, Some(self))?;
-        let loose: Vec<&String> =
-            found.iter().filter(|pair| pair.1.sds.contains(&f64::INFINITY)).map(|pair| &pair.0.name).collect();
-        warnings.extend(
-            (!loose.is_empty()).then(|| {
-                format!("The data do not determine {} at some points; the sd there is infinite.", listed(loose))
-            }),
-        );
-        warnings.extend(
+        if let Some(loose) = names_where(&found, |own| own.sds.contains(&f64::INFINITY)) {
+            warnings.push(format!("The data do not determine {loose} at some points; the sd there is infinite."));
+        }
+        let caveats = [
             (self.fitted.covariance.is_none() && self.fitted.draws.is_empty())
-                .then(|| "The fit has no error bars, so the sd columns are empty.".into()),
-        );
-        warnings.extend((!self.summary.rivals.is_empty()).then(|| {
-            "Another minimum fits about as well; these values and their sd describe the reported one only.".into()
-        }));
-        warnings.extend((!self.summary.fits).then(|| "The model did not fit its data.".into()));
+                .then_some("The fit has no error bars, so the sd columns are empty."),
+            (!self.summary.rivals.is_empty()).then_some(
+                "Another minimum fits about as well; these values and their sd describe the reported one only.",
+            ),
+            (!self.summary.fits).then_some("The model did not fit its data."),
+        ];
+        warnings.extend(caveats.into_iter().flatten().map(String::from));
         let mut columns = Vec::new();
         for (quantity, Predicted { values, mut sds }) in found {
             if forecast.new_reading {
@@ -341,13 +333,8 @@ impl Solution {
         let source = tables.iter().cloned().try_fold(source, Source::supplying)?;
         let problem = Problem::without_data(source, Some(self.problem.scope.labels.clone()))?;
         let names = |problem: &Problem| {
-            problem
-                .scope
-                .parameters
-                .iter()
-                .filter(|own| own.declared.is_some())
-                .map(|own| own.name.clone())
-                .collect::<Vec<_>>()
+            let declared = problem.scope.parameters.iter().filter(|own| own.declared.is_some());
+            declared.map(|own| own.name.clone()).collect::<Vec<_>>()
         };
         if names(&problem) != names(&self.problem) || overrides.iter().any(|set| set.trim().starts_with("unknown")) {
             return Err(Error::input(
@@ -365,7 +352,12 @@ impl Solution {
         let Some((series, fit)) = observed.rev().max_by_key(|(series, _)| series.fidelity) else {
             return Vec::new();
         };
-        let by_formula = matches!(&series.sigma, crate::problem::Sigma::Formula { formula, columns, .. } if columns.iter().all(|column| !self.problem.scope.graph.reads(*formula, column.0)));
+        let by_formula = match &series.sigma {
+            Sigma::Formula { formula, columns, .. } => {
+                columns.iter().all(|column| !self.problem.scope.graph.reads(*formula, column.0))
+            }
+            _ => false,
+        };
         let stated = if by_formula { self.problem.sigmas(&series.sigma, values) } else { None };
         // With random unknowns the scatter about the model is the spread, which the sd already holds.
         let scatter = if self.fitted.recovered.is_some() && fit.sigma.is_some() { 0.0 } else { fit.rms };

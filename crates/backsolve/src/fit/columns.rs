@@ -63,6 +63,21 @@ fn is_attached(heading: &str, table: &Table) -> bool {
     heading.strip_suffix("_sd").is_some_and(exists) || slope.is_some()
 }
 
+/// The columns that are attached to no other.
+fn own_columns(table: &Table) -> impl DoubleEndedIterator<Item = usize> {
+    (0..table.headings().len()).filter(move |&column| !is_attached(&table.headings()[column], table))
+}
+
+/// Whether the tables' last columns differ, leaving aside the `group` columns of the last table.
+fn end_differently(tables: &[Table], group: &[usize]) -> bool {
+    let top = &tables[tables.len() - 1];
+    let last = |table: &Table| {
+        let mut headings = own_columns(table).map(|column| table.headings()[column].to_lowercase());
+        headings.rfind(|heading| group.iter().all(|&own| top.headings()[own].to_lowercase() != *heading))
+    };
+    tables.iter().any(|table| last(table) != last(top))
+}
+
 /// Whether a column only tells the tables apart, as the name or the size of a mesh does. As an input it would put the
 /// accurate rows where there are no cheap ones.
 fn marks_tables(tables: &[Table], heading: &str) -> bool {
@@ -78,21 +93,14 @@ fn marks_tables(tables: &[Table], heading: &str) -> bool {
 /// The inputs and the targets, as the last table spells them.
 fn roles(tables: &[Table], options: &Options, warnings: &mut Vec<String>) -> Result<(Vec<Input>, Vec<Target>), Error> {
     let top = &tables[tables.len() - 1];
-    let own = |table: &'_ Table| -> Vec<usize> {
-        (0..table.headings().len()).filter(|&column| !is_attached(&table.headings()[column], table)).collect()
-    };
     let named = |names: &[String]| names.iter().map(|name| top.require(name, &[])).collect::<Result<Vec<_>, _>>();
     let (mut inputs, mut targets) = (named(&options.inputs)?, named(&options.targets)?);
     let (categorical, logged, group) =
         (named(&options.categorical)?, named(&options.log)?, named(options.groups.as_slice())?);
     if targets.is_empty() {
         let is_free = |column: &usize| ![&inputs, &categorical, &group].iter().any(|named| named.contains(column));
-        targets.extend(own(top).into_iter().rfind(is_free));
-        let last = |table: &Table| {
-            let mut headings = own(table).into_iter().map(|column| table.headings()[column].to_lowercase());
-            headings.rfind(|heading| group.iter().all(|&own| top.headings()[own].to_lowercase() != *heading))
-        };
-        if let (Some(&target), true) = (targets.first(), tables.iter().any(|table| last(table) != last(top))) {
+        targets.extend(own_columns(top).rfind(is_free));
+        if let Some(&target) = targets.first().filter(|_| end_differently(tables, &group)) {
             let (name, file) = (&top.headings()[target], top.name());
             warnings.push(format!(
                 "The tables end in different columns. The target is `{name}`, from {file}; --target names another."
@@ -106,7 +114,7 @@ fn roles(tables: &[Table], options: &Options, warnings: &mut Vec<String>) -> Res
                 (top.is_mostly_numeric(column) || is_category(tables, heading)) && !marks_tables(tables, heading);
             !targets.contains(&column) && (categorical.contains(&column) || (is_usable && !group.contains(&column)))
         };
-        inputs = own(top).into_iter().filter(is_input).collect();
+        inputs = own_columns(top).filter(is_input).collect();
     }
     let mut seen = HashSet::new();
     if let Some(&twice) = inputs.iter().chain(&targets).find(|&&column| !seen.insert(column)) {
@@ -186,6 +194,12 @@ impl Reader<'_> {
         Ok(column)
     }
 
+    /// The headings of the columns that were never asked for.
+    fn unused(&self) -> Vec<&String> {
+        let headings = self.table.headings().iter().enumerate();
+        headings.filter(|(column, _)| !self.used.contains(column)).map(|(_, heading)| heading).collect()
+    }
+
     fn numbers(&mut self, name: &str) -> Result<Option<Vec<f64>>, Error> {
         Ok(self.find(name)?.map(|column| self.table.numbers(column)).transpose()?)
     }
@@ -242,12 +256,9 @@ impl Reader<'_> {
     }
 
     /// The group of each row, if the table names them.
-    fn groups(&mut self, column: Option<&String>) -> Result<Vec<String>, Error> {
-        let Some((name, column)) =
-            column.map(|name| Ok::<_, Error>(Some(name).zip(self.find(name)?))).transpose()?.flatten()
-        else {
-            return Ok(Vec::new());
-        };
+    fn groups(&mut self, name: Option<&String>) -> Result<Vec<String>, Error> {
+        let Some(name) = name else { return Ok(Vec::new()) };
+        let Some(column) = self.find(name)? else { return Ok(Vec::new()) };
         let groups = labels(self.table, column);
         match groups.iter().position(String::is_empty) {
             Some(row) => Err(Error::input(
@@ -314,17 +325,12 @@ impl Dataset {
                     format!("{file} has no column {}; its columns are {}", listed(&lacking), listed(table.headings()));
                 return Err(Error::input(message, "a target has the same heading in every table"));
             }
-            warnings.extend(
-                (!lacking.is_empty() && place < tables.len())
-                    .then(|| format!("{file} lacks {}, and helps only the other targets.", listed(&lacking))),
-            );
-            let unused: Vec<_> =
-                table.headings().iter().enumerate().filter(|(column, _)| !reader.used.contains(column)).collect();
+            if !lacking.is_empty() && place < tables.len() {
+                warnings.push(format!("{file} lacks {}, and helps only the other targets.", listed(&lacking)));
+            }
+            let unused = reader.unused();
             if !unused.is_empty() {
-                warnings.push(format!(
-                    "{file}: columns not used: {}.",
-                    listed(unused.into_iter().map(|(_, heading)| heading))
-                ));
+                warnings.push(format!("{file}: columns not used: {}.", listed(unused)));
             }
         }
         if let [first, .., last] = tables

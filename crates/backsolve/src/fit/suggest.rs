@@ -28,14 +28,7 @@ impl Surrogate {
             return Err(unknown_name(stray, "a target", &names));
         }
         let reference = self.scattered(REFERENCE_POINTS, request, 0.0)?;
-        let candidates = match &request.among {
-            Some(table) if !(1..=MOST_CANDIDATES).contains(&table.rows()) => {
-                let message = format!("{} has {} points to choose among", table.name(), table.rows());
-                return Err(Error::input(message, format!("give 1 to {MOST_CANDIDATES}")));
-            }
-            Some(table) => self.whole_points(table)?,
-            None => self.scattered(CANDIDATES, request, 0.04)?,
-        };
+        let candidates = self.candidates(request)?;
         let aimed: Vec<_> =
             self.targets.iter().filter(|own| request.aims.is_empty() || request.aims.contains(&own.name)).collect();
         let (mut goals, mut owners, mut warnings): (Vec<Goal>, Vec<usize>, _) = (Vec::new(), Vec::new(), Vec::new());
@@ -52,20 +45,15 @@ impl Surrogate {
                 }
                 Model::Labels(_, classifier) => classifier.goals(&tables),
             };
-            let hidden: Vec<&String> = self
-                .tables
-                .iter()
-                .zip(tables)
-                .filter(|own| own.1.is_some_and(|own| own.0 >= open))
-                .map(|own| own.0)
-                .collect();
-            warnings.extend((!hidden.is_empty()).then(|| {
-                format!(
-                    "A network cannot tell what more rows of {} would do for `{}`; --method gp can.",
-                    listed(hidden),
-                    target.name
-                )
-            }));
+            let named = self.tables.iter().zip(tables);
+            let hidden: Vec<&String> =
+                named.filter(|(_, fitted)| fitted.is_some_and(|(depth, _)| depth >= open)).map(|own| own.0).collect();
+            if !hidden.is_empty() {
+                let (hidden, name) = (listed(hidden), &target.name);
+                warnings.push(format!(
+                    "A network cannot tell what more rows of {hidden} would do for `{name}`; --method gp can."
+                ));
+            }
             owners.extend(own.iter().map(|_| owner));
             goals.extend(own);
         }
@@ -105,6 +93,16 @@ impl Surrogate {
             findings,
             warnings,
         })
+    }
+
+    /// The points to choose among: the user's, or else scattered ones.
+    fn candidates(&self, request: &Request) -> Result<Points, Error> {
+        let Some(table) = &request.among else { return self.scattered(CANDIDATES, request, 0.04) };
+        if !(1..=MOST_CANDIDATES).contains(&table.rows()) {
+            let message = format!("{} has {} points to choose among", table.name(), table.rows());
+            return Err(Error::input(message, format!("give 1 to {MOST_CANDIDATES}")));
+        }
+        self.whole_points(table)
     }
 
     /// The cost of a row of each table that may be run.

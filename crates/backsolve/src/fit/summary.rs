@@ -142,30 +142,17 @@ impl TargetSummary {
             None => format!("{} of the labels wrong", shown(error)),
         };
         lines.push(("error", format!("{}, {how}", missed(self.error, self.relative_error))));
-        lines.extend(self.groups.iter().map(|trial| {
+        if let Some(trial) = &self.groups {
+            let error = missed(trial.error, trial.relative_error);
             let widened = if trial.shortfall() > 0.0 { "; the band is widened to match" } else { "" };
-            (
-                "by groups",
-                format!(
-                    "{}, leaving out each {} in turn{widened}",
-                    missed(trial.error, trial.relative_error),
-                    trial.name
-                ),
-            )
-        }));
-        lines.extend(self.test.iter().map(|trial| {
+            lines.push(("by groups", format!("{error}, leaving out each {} in turn{widened}", trial.name)));
+        }
+        if let Some(trial) = &self.test {
+            let error = missed(trial.error, trial.relative_error);
             let within =
                 trial.coverage.map_or(String::new(), |share| format!("; {} lie within the 95% band", percent(share)));
-            (
-                "test",
-                format!(
-                    "{}, at the {} rows of {}{within}",
-                    missed(trial.error, trial.relative_error),
-                    trial.rows,
-                    trial.name
-                ),
-            )
-        }));
+            lines.push(("test", format!("{error}, at the {} rows of {}{within}", trial.rows, trial.name)));
+        }
         if let Some(alone) = self.error_alone {
             let verdict = match self.gain {
                 Some(gain) if gain > 1.1 && self.weight_of(Relation::Alone) < 0.5 => {

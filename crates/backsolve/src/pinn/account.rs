@@ -81,6 +81,7 @@ pub(super) fn conclude(
     let fitted = fitted.ok_or_else(|| Error::convergence("the trained network does not fit its problem", ""))?;
     let mut ansatz = fitted.network.as_ref().map(|own| own.ansatz.clone()).unwrap_or_default();
     let (top, series, readings) = (trained.top(), problem.trained_series(), Readings::new(&fitted));
+    let residual = rounds.last().map_or(0.0, |last| last.fresh);
     let (best, lower): (Vec<usize>, Vec<usize>) = (0..series.len()).partition(|&k| series[k].1 == top);
     let priors = [readings.priors(numbers), smoothness.rows(numbers)];
     let visited = visited(problem, &trained, &mut ansatz, numbers);
@@ -95,7 +96,7 @@ pub(super) fn conclude(
         sigmas: best.iter().flat_map(|&k| sigmas[k].clone()).collect(),
         levels: best.iter().map(|&k| levels[k]).collect(),
         shifts: errors.clone(),
-        accuracy: 0.1 * rounds.last().map_or(0.0, |last| last.fresh),
+        accuracy: 0.1 * residual,
         starts: outcome.attempts,
         visited,
     };
@@ -108,7 +109,7 @@ pub(super) fn conclude(
     };
     let network = Network {
         widths: (0..=top).map(|level| trained.shape().widths_at(level)).collect(),
-        residual: rounds.last().map_or(0.0, |last| last.fresh),
+        residual,
         relations: lower.iter().map(relation).collect(),
         training: rounds.clone(),
     };
@@ -126,10 +127,9 @@ pub(super) fn conclude(
         let table = summary.tables.iter_mut().find(|own| {
             own.role == Role::LowFidelity && (&own.file, &own.quantity) == (&relation.file, &relation.quantity)
         });
-        table
-            .into_iter()
-            .filter(|_| informs)
-            .for_each(|table| table.sigma = levels[*k].map(|level| level.sigma).or(table.sigma));
+        if informs && let Some(table) = table {
+            table.sigma = levels[*k].map(|level| level.sigma).or(table.sigma);
+        }
         summary.notes.push(relation.sentence(complete, outcome.disagreement));
     }
     let is_unused = |own: &&crate::problem::Series| {

@@ -48,17 +48,39 @@ impl Problem {
             ));
         }
         let coordinates = self.network_coordinates()?;
+        let mut domain = self.equations.mesh.clone().map(|mesh| Domain::new(mesh, self.equations.regions.clone()));
+        let statements = self.network_statements(&coordinates, &mut domain)?;
+        let states = self.spec.states.iter().filter_map(|state| self.scope.state(&state.0.name)).map(symbol).collect();
+        let system = System {
+            graph,
+            coordinates,
+            domain,
+            settings: self.experiments()?,
+            states,
+            statements,
+            jumps,
+            ..System::default()
+        };
+        let observed: Vec<Id> = self.quantities.iter().map(|quantity| quantity.formula).collect();
+        system.localise(&observed, self.spec.options.training.form).map_err(|fault| refuse(fault.line, fault.what))
+    }
+
+    /// The equations, and each condition on every region where it holds. A meshed `domain` gains the walls.
+    fn network_statements(
+        &self,
+        coordinates: &[Coordinate],
+        domain: &mut Option<Domain>,
+    ) -> Result<Vec<Statement>, Error> {
         let equations = self.equations.fields.iter().chain(&self.equations.lumped);
         let mut statements: Vec<Statement> = equations
             .map(|own| Statement { residual: own.residual, region: Region::Interior, line: own.line })
             .collect();
-        let mut domain = self.equations.mesh.clone().map(|mesh| Domain::new(mesh, self.equations.regions.clone()));
         for condition @ Condition { equation, .. } in &self.equations.conditions {
-            let regions = match &mut domain {
+            let regions = match domain.as_mut() {
                 Some(domain) if condition.place != Place::Start => {
                     domain.wall(self.boundaries(condition)).into_iter().collect()
                 }
-                _ => self.regions(condition, &coordinates),
+                _ => self.regions(condition, coordinates),
             };
             if regions.is_empty() {
                 return Err(self.at_line(
@@ -73,19 +95,7 @@ impl Problem {
                 line: equation.line,
             }));
         }
-        let states = self.spec.states.iter().filter_map(|state| self.scope.state(&state.0.name)).map(symbol).collect();
-        let system = System {
-            graph,
-            coordinates,
-            domain,
-            settings: self.experiments()?,
-            states,
-            statements,
-            jumps,
-            ..System::default()
-        };
-        let observed: Vec<Id> = self.quantities.iter().map(|quantity| quantity.formula).collect();
-        system.localise(&observed, self.spec.options.training.form).map_err(|fault| refuse(fault.line, fault.what))
+        Ok(statements)
     }
 
     fn network_coordinates(&self) -> Result<Vec<Coordinate>, Error> {

@@ -42,6 +42,16 @@ struct Stop {
     misses: Vec<f64>,
 }
 
+/// One of the networks, each with the chance of its weight.
+fn draw_member<'a>(members: &'a [(f64, Draft)], rng: &mut impl Rng) -> &'a Draft {
+    let mut left = rng.random::<f64>();
+    let chosen = members.iter().find(|(weight, _)| {
+        left -= weight;
+        left < 0.0
+    });
+    &chosen.unwrap_or(&members[0]).1
+}
+
 /// Adds the next level to the networks `below`.
 pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error> {
     let level = below[0].1.levels.len();
@@ -51,12 +61,7 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
     let is_few = samples.observations() <= FEW_OBSERVATIONS;
     let attempt = |(index, plan): (usize, &Plan)| {
         let mut rng = stream(job.seed, 1000 * (level + 1) + index);
-        let mut left = rng.random::<f64>();
-        let chosen = below.iter().find(|(weight, _)| {
-            left -= weight;
-            left < 0.0
-        });
-        let draft = chosen.unwrap_or(&below[0]).1.grown(plan, &job.settings.linear_layers, &mut rng);
+        let draft = draw_member(below, &mut rng).grown(plan, &job.settings.linear_layers, &mut rng);
         Ok(follow_path(job, draft, &searched, PATH.0, if is_few { THOROUGH } else { HASTY })?.map(|stop| (index, stop)))
     };
     let (mut plans, mut stops, mut tried) = (plans(job, level), Vec::<(usize, Stop)>::new(), 0);
@@ -76,14 +81,8 @@ pub(super) fn train(job: &Job, below: &[(f64, Draft)]) -> Result<Trained, Error>
             let noise = stop.draft.levels[level].noise;
             Ok(follow_path(job, stop.draft, &searched, noise, THOROUGH)?.map(|stop| (index, stop)))
         };
-        stops = stops
-            .into_par_iter()
-            .map(resume)
-            .collect::<Result<Vec<_>, Error>>()?
-            .into_iter()
-            .flatten()
-            .chain(others)
-            .collect();
+        let resumed: Vec<_> = stops.into_par_iter().map(resume).collect::<Result<_, Error>>()?;
+        stops = resumed.into_iter().flatten().chain(others).collect();
         stops.sort_by(|a, b| b.1.log_evidence.total_cmp(&a.1.log_evidence));
     }
     let best = stops.first().ok_or(Error::Failed)?.1.log_evidence;

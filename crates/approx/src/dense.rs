@@ -101,6 +101,11 @@ fn factorise(mut matrix: MatMut<f64>) -> Option<()> {
     factorise(rest)
 }
 
+/// The symmetric matrix with this lower triangle.
+pub fn mirrored(lower: &Mat<f64>) -> Mat<f64> {
+    Mat::from_fn(lower.nrows(), lower.ncols(), |i, j| lower[(i.max(j), i.min(j))])
+}
+
 /// `a v`.
 pub fn apply(a: MatRef<f64>, v: &[f64]) -> Vec<f64> {
     let mut product = vec![0.0; a.nrows()];

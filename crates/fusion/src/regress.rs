@@ -266,7 +266,7 @@ fn choose(data: &[Samples], task: &Task, settings: &Settings, reasons: &mut Vec<
 fn linearity(surrogate: &Surrogate, data: &[Samples], ranges: &[[f64; 2]]) -> Option<f64> {
     let points = data[data.len().checked_sub(2)?].head(300).points;
     let (below, top) = (surrogate.mean_below(&points)?, surrogate.mean(&points));
-    let mut basis = map_points(&ranges.iter().map(|&range| Map::spanning(range)).collect::<Vec<_>>(), &points);
+    let mut basis = map_points(&Map::frame(ranges), &points);
     basis.push(Map::standardising(&below).apply_all(&below));
     basis.push(vec![1.0; top.len()]);
     let scaled = Map::standardising(&top).apply_all(&top);

@@ -135,7 +135,12 @@ impl Map {
         Self { floor: None, offset: range[0] / 2.0 + range[1] / 2.0, scale: range[1] / 2.0 - range[0] / 2.0 }
     }
 
-    /// The same through logarithms, for a positive range that is wide enough to matter.
+    /// Takes the range of each input to \[−1, 1\].
+    pub fn frame(ranges: &[[f64; 2]]) -> Vec<Self> {
+        ranges.iter().map(|&range| Self::spanning(range)).collect()
+    }
+
+    /// [`Self::spanning`] through logarithms, for a positive range that is wide enough to matter.
     pub fn spanning_logarithms(range: [f64; 2]) -> Option<Self> {
         let floor = Some(range[0] / 10.0);
         (range[0] > 0.0 && range[1] > LEAST_RATIO_FOR_LOGARITHM * range[0])

@@ -127,7 +127,7 @@ pub(crate) fn fit(
     labels: bool,
     seed: u64,
 ) -> Result<(Ensemble, Vec<Level>), Error> {
-    let frame: Vec<Map> = ranges.iter().map(|&range| Map::spanning(range)).collect();
+    let frame = Map::frame(ranges);
     let targets: Vec<Map> = (0..levels.len())
         .map(|level| Map::of_target(&levels[level].values, &levels[level.saturating_sub(1)].values))
         .collect();

@@ -2,7 +2,7 @@
 //!
 //! A slope is a difference over a short stencil, which serves every kernel, warp and level alike.
 
-use approx::dense::Mat;
+use approx::dense::{Mat, dot, mirrored};
 use serde::{Deserialize, Serialize};
 
 use crate::samples::{Map, Points, Samples};
@@ -71,7 +71,7 @@ impl Design {
     /// A f, where f holds a function at the points.
     pub fn observe(&self, at_points: &[f64]) -> Vec<f64> {
         let (values, stencils) = at_points.split_at(self.values.len());
-        let slopes = stencils.chunks(self.stencil.len()).map(|run| approx::dense::dot(run, &self.stencil));
+        let slopes = stencils.chunks(self.stencil.len()).map(|run| dot(run, &self.stencil));
         values.iter().copied().chain(slopes).collect()
     }
 
@@ -103,6 +103,5 @@ fn map_columns(matrix: &Mat<f64>, map: impl Fn(&[f64]) -> Vec<f64>) -> Mat<f64> 
 }
 
 fn map_both(lower: &Mat<f64>, map: impl Fn(&[f64]) -> Vec<f64>) -> Mat<f64> {
-    let whole = Mat::from_fn(lower.nrows(), lower.ncols(), |i, j| lower[(i.max(j), i.min(j))]);
-    map_columns(&map_columns(&whole, &map).transpose().to_owned(), &map)
+    map_columns(&map_columns(&mirrored(lower), &map).transpose().to_owned(), &map)
 }

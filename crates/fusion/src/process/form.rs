@@ -1,7 +1,8 @@
 //! One hypothesis about a level: its features, its kernel and the priors of its hyperparameters.
 //!
-//! The features are the inputs, then each copy of the level below, then perhaps the side of a jump. The hyperparameters are the kernel's, the
-//! logarithms of the noise of values and of slopes, and then the shift of the inputs, if a copy is shifted.
+//! The features are the inputs, then each copy of the level below, then perhaps the side of a jump. The
+//! hyperparameters are the kernel's, the logarithms of the noise of values and of slopes, and then the shift of the
+//! inputs, if a copy is shifted.
 
 use std::ops::Range;
 

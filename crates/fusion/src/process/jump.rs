@@ -4,7 +4,7 @@
 //! (hᵀK⁻¹y)²/(hᵀK⁻¹h). Half-spaces and balls are scanned for the best h, and single rows then change sides. A
 //! classifier extends the sides to all points, and its doubt near the boundary becomes the width of the band there.
 
-use approx::dense::Mat;
+use approx::dense::{Mat, mirrored};
 use approx::process::Gaussian;
 use rand::Rng;
 use rand_distr::StandardNormal;
@@ -127,8 +127,7 @@ impl<'a> Step<'a> {
 }
 
 fn precision(gaussian: &Gaussian) -> Mat<f64> {
-    let lower = gaussian.factor.inverse();
-    Mat::from_fn(lower.nrows(), lower.nrows(), |i, j| lower[(i.max(j), i.min(j))])
+    mirrored(&gaussian.factor.inverse())
 }
 
 /// The most promising sides for rows at `points`, scaled to \[−1, 1\], given a fit without a jump. `None` unless the

@@ -52,16 +52,9 @@ pub(crate) struct Task<'a> {
     pub seed: u64,
 }
 
-impl Task<'_> {
-    /// The maps that take each input's range to \[−1, 1\].
-    pub fn frame(&self) -> Vec<Map> {
-        self.ranges.iter().map(|&range| Map::spanning(range)).collect()
-    }
-}
-
 /// Fits `samples`, whose rows are in random order, on top of `lower`. `None` if no form can be factorised.
 pub(crate) fn fit_level(samples: &Samples, lower: Option<Arc<Surrogate>>, task: &Task) -> Option<(Surrogate, Level)> {
-    let frame = task.frame();
+    let frame = Map::frame(task.ranges);
     let samples = samples.head(MOST_OBSERVATIONS);
     let prepare = |observations: usize, lower: Option<&Arc<Surrogate>>| {
         Data::new(Design::new(&samples.head(observations), &frame), task.labels, lower)

@@ -64,7 +64,7 @@ fn classify_sides(points: &Points, sides: &[bool], task: &Task) -> Option<(Surro
         let log_probability = of_known + rest.iter().map(|(chance, _)| chance.ln()).sum::<f64>();
         Some(((classifier, log_probability), rest))
     };
-    let mut rows = jump::telling_rows(&map_points(&task.frame(), points), sides);
+    let mut rows = jump::telling_rows(&map_points(&Map::frame(task.ranges), points), sides);
     let (first, mut unsure) = learn(&rows)?;
     unsure.retain(|(chance, _)| *chance < SURE);
     unsure.sort_by(|a, b| a.0.total_cmp(&b.0));

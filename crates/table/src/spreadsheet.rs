@@ -63,6 +63,7 @@ fn read_sheet(name: &str, bytes: &[u8], wanted: Option<&str>) -> Result<(Range<D
 }
 
 fn spell(cell: &Data) -> String {
+    let clock = |seconds: i64| format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
     match cell {
         Data::Float(value) => write_shortest(*value, &mut String::new()).to_owned(),
         Data::DateTime(time) => {
@@ -72,12 +73,11 @@ fn spell(cell: &Data) -> String {
                 let fraction = if milli == 0 { String::new() } else { format!(".{milli:03}") };
                 format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{fraction}")
             } else {
-                let seconds = (time.as_f64() * 86_400.0).round() as i64;
-                format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+                clock((time.as_f64() * 86_400.0).round() as i64)
             }
         }
         // OpenDocument's time of day, such as PT14H30M00S.
-        Data::DurationIso(time) => time.trim_start_matches("PT").trim_end_matches('S').replace(['H', 'M'], ":"),
+        Data::DurationIso(time) if let Ok(span) = time.parse::<jiff::SignedDuration>() => clock(span.as_secs()),
         other => composed(trim(&other.to_string())).into_owned(),
     }
 }

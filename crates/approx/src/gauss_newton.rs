@@ -83,8 +83,7 @@ impl Linearised {
     /// The residual that each row would have if it were left out of a linear fit that leaves these `residuals`.
     pub fn left_out(&self, damped: &Damped, residuals: &[f64]) -> Vec<f64> {
         let kept: Vec<f64> = if self.in_data_space() {
-            let inverse = damped.factor.inverse();
-            (0..residuals.len()).map(|i| damped.damping * inverse[(i, i)]).collect()
+            damped.factor.inverse_diagonal().iter().map(|entry| damped.damping * entry).collect()
         } else {
             self.variances(damped, self.jacobian()).iter().map(|v| 1.0 - v / damped.damping).collect()
         };

@@ -5,7 +5,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use rayon::prelude::*;
 
 use super::kernel::{SHARED_PAIRS, shape};
-use super::{Degree, Kernel, Pairs, Term};
+use super::{Kernel, Pairs, Term};
 use crate::vector::{Vector, each_vector, load, splat, store};
 
 impl Kernel {
@@ -80,7 +80,10 @@ impl<'k> Columns<'k> {
         sum.fill(0.0);
         for (term, variance, scales) in &self.terms {
             let feature = |k: usize| (&self.features[k][top..][..size], b[k][j]);
-            polynomial(term, feature, product);
+            term.fill_polynomial(product, |k| {
+                let (rows, at_j) = feature(k);
+                rows.iter().map(move |row| row * at_j)
+            });
             if term.radial.is_empty() {
                 sum.iter_mut().zip(&*product).for_each(|(sum, product)| *sum += variance * product);
                 continue;
@@ -98,20 +101,5 @@ impl<'k> Columns<'k> {
                 store::<T, S>(value.mul_add(load(simd, product, at), load(simd, sum, at)), sum, at);
             });
         }
-    }
-}
-
-/// Fills `product` with the term's polynomial. `feature` gives a feature at the rows and at the column's point.
-#[inline(always)]
-fn polynomial<'a>(term: &Term, feature: impl Fn(usize) -> (&'a [f64], f64), product: &mut [f64]) {
-    product.fill(if term.polynomial.is_empty() { 1.0 } else { 0.0 });
-    for (rows, at_j) in term.polynomial.iter().map(|&k| feature(k)) {
-        product.iter_mut().zip(rows).for_each(|(sum, a)| *sum += a * at_j);
-    }
-    if term.degree != Degree::Linear {
-        product.iter_mut().for_each(|sum| *sum *= *sum);
-    }
-    for (rows, at_j) in term.polynomial.iter().filter(|_| term.degree == Degree::Interactions).map(|&k| feature(k)) {
-        product.iter_mut().zip(rows).for_each(|(sum, a)| *sum -= (a * at_j) * (a * at_j));
     }
 }

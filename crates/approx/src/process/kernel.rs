@@ -75,6 +75,23 @@ struct TermArrays {
     slope: Vec<f64>,
 }
 
+impl Term {
+    /// Fills `product` with the polynomial at some pairs. `of` gives a feature's product zₖ z'ₖ at each of them.
+    #[inline(always)]
+    pub(super) fn fill_polynomial<I: Iterator<Item = f64>>(&self, product: &mut [f64], of: impl Fn(usize) -> I) {
+        product.fill(if self.polynomial.is_empty() { 1.0 } else { 0.0 });
+        for &k in &self.polynomial {
+            product.iter_mut().zip(of(k)).for_each(|(sum, v)| *sum += v);
+        }
+        if self.degree != Degree::Linear {
+            product.iter_mut().for_each(|sum| *sum *= *sum);
+        }
+        for &k in self.polynomial.iter().filter(|_| self.degree == Degree::Interactions) {
+            product.iter_mut().zip(of(k)).for_each(|(sum, v)| *sum -= v * v);
+        }
+    }
+}
+
 impl Kernel {
     /// The number of parameters.
     pub fn size(&self) -> usize {
@@ -93,17 +110,8 @@ impl Kernel {
             if used { pairs.tabulate(&a[k], &b[k], |a, b| a - b) } else { Vec::new() }
         };
         let arrays = |term: &Term| {
-            let mut product = vec![if term.polynomial.is_empty() { 1.0 } else { 0.0 }; pairs.length()];
-            let of = |k: usize| pairs.tabulate(&a[k], &b[k], |a, b| a * b);
-            for &k in &term.polynomial {
-                product.iter_mut().zip(of(k)).for_each(|(sum, v)| *sum += v);
-            }
-            if term.degree != Degree::Linear {
-                product.iter_mut().for_each(|sum| *sum *= *sum);
-            }
-            for &k in term.polynomial.iter().filter(|_| term.degree == Degree::Interactions) {
-                product.iter_mut().zip(of(k)).for_each(|(sum, v)| *sum -= v * v);
-            }
+            let mut product = vec![0.0; pairs.length()];
+            term.fill_polynomial(&mut product, |k| pairs.tabulate(&a[k], &b[k], |a, b| a * b).into_iter());
             let length = if term.radial.is_empty() { 0 } else { pairs.length() };
             TermArrays { product, radial: vec![0.0; length], slope: vec![0.0; length] }
         };
